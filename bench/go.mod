@@ -1,0 +1,11 @@
+module github.com/outboxrelay/outbox-relay/bench
+
+go 1.26.0
+
+require github.com/outboxrelay/outbox-relay v0.0.0
+
+replace github.com/outboxrelay/outbox-relay => ../
+
+require github.com/outboxrelay/outbox-relay/integration v0.0.0
+
+replace github.com/outboxrelay/outbox-relay/integration => ../integration
