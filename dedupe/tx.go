@@ -1,0 +1,71 @@
+package dedupe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+var (
+	errEndedTx   = errors.New("the handler must not commit or roll back its transaction; return nil or an error instead")
+	errSwallowed = errors.New("the handler returned nil after a statement failed, which aborted the transaction; " +
+		"to survive an error, run the statement inside tx.Begin")
+	errLeftBusy = errors.New("the handler left rows or batch results open")
+)
+
+// guarded makes a transaction that only we can commit; see inbox.refuse_commit.
+var guarded = pgx.TxOptions{
+	BeginQuery:  "BEGIN; DECLARE dedupe_guard NO SCROLL CURSOR WITH HOLD FOR SELECT inbox.refuse_commit()",
+	CommitQuery: "CLOSE dedupe_guard; COMMIT",
+}
+
+// inTx runs do in a transaction that handlers may share.
+func inTx(ctx context.Context, pool *pgxpool.Pool, do func(pgx.Tx) error) error {
+	return pgx.BeginTxFunc(ctx, pool, guarded, do)
+}
+
+// lentTx is the transaction as a handler sees it.
+type lentTx struct {
+	pgx.Tx
+	ended bool
+}
+
+func (tx *lentTx) Commit(context.Context) error {
+	tx.ended = true
+	return errEndedTx
+}
+
+func (tx *lentTx) Rollback(ctx context.Context) error { return tx.Commit(ctx) }
+
+// run calls the handler, and believes its nil only if the transaction is still
+// sound, and its Permanent only if the database was not the cause.
+func (h Handler) run(ctx context.Context, tx pgx.Tx, group string, rec *kgo.Record) error {
+	return call(ctx, group, rec, func(ctx context.Context, rec *kgo.Record) error {
+		lent := &lentTx{Tx: tx}
+		err := h(ctx, lent, rec)
+		conn := tx.Conn().PgConn()
+		if permanent, ok := errors.AsType[permanentError](err); ok && (conn.IsClosed() || ctx.Err() != nil || isContention(err)) {
+			for ok {
+				err = permanent.error
+				permanent, ok = errors.AsType[permanentError](err)
+			}
+		}
+		switch {
+		case err != nil:
+			return err
+		case conn.IsClosed():
+			return fmt.Errorf("the handler returned nil, but the connection is closed: %w", errors.Join(pgx.ErrTxClosed, ctx.Err()))
+		case conn.IsBusy():
+			return errLeftBusy
+		case lent.ended || conn.TxStatus() == 'I':
+			return errEndedTx
+		case conn.TxStatus() == 'E':
+			return errSwallowed
+		}
+		return nil
+	})
+}
