@@ -1,0 +1,217 @@
+-- The ring of slots: which one writers use, and when an old one may be emptied.
+
+-- +goose Up
+
+-- Differs for each start of each server. A multiple of the ring's size, so a slot can be added to it.
+CREATE FUNCTION outbox.server_stamp() RETURNS bigint LANGUAGE sql STABLE
+RETURN (date_part('epoch', pg_postmaster_start_time()) * 1000)::bigint * 3;
+
+-- Logical replication copies rows but not sequences. Ids drawn from a sequence
+-- that was left behind would count as published.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.catch_up_ids() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    highest bigint := greatest(
+        (SELECT id FROM outbox.events ORDER BY id DESC LIMIT 1),
+        (SELECT last_id FROM outbox.state));
+BEGIN
+    IF highest > coalesce(pg_sequence_last_value('outbox.event_id'), 0) THEN
+        PERFORM setval('outbox.event_id', highest);
+    END IF;
+END $$;
+-- +goose StatementEnd
+
+-- The slot to write to. The first caller on a newly started server catches
+-- the ids up before anyone draws one.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.current_slot() RETURNS smallint LANGUAGE plpgsql AS $$
+DECLARE
+    slot bigint := pg_sequence_last_value('outbox.ring_position') - outbox.server_stamp();
+    position bigint;
+BEGIN
+    IF slot BETWEEN 0 AND 2 THEN
+        RETURN slot;
+    END IF;
+    BEGIN
+        PERFORM pg_advisory_xact_lock('outbox.ring_position'::regclass::oid::integer, 0);
+        position := coalesce(pg_sequence_last_value('outbox.ring_position'), 0);
+        slot := position % 3;
+        IF position - slot <> outbox.server_stamp() THEN
+            PERFORM outbox.catch_up_ids();
+            PERFORM setval('outbox.ring_position', outbox.server_stamp() + slot);
+        END IF;
+        -- Rolling this block back frees its locks now, not when the caller commits. setval stays.
+        RAISE SQLSTATE 'OX000';
+    EXCEPTION WHEN SQLSTATE 'OX000' THEN
+        RETURN slot;
+    END;
+END $$;
+-- +goose StatementEnd
+
+-- Whether no row of a slot is pending by the mirror. This is the rule of
+-- outbox.pending, asked in a way whose cost does not grow with the backlog.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.slot_is_published(old_slot smallint, mirror outbox.relay_state) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    lowest  xid8 := (SELECT xid FROM outbox.events WHERE slot = old_slot ORDER BY xid, id LIMIT 1);
+    highest xid8 := (SELECT xid FROM outbox.events WHERE slot = old_slot ORDER BY xid DESC, id DESC LIMIT 1);
+BEGIN
+    IF (SELECT id FROM outbox.events WHERE slot = old_slot ORDER BY id DESC LIMIT 1) > mirror.last_id THEN
+        RETURN false;
+    END IF;
+    RETURN NOT EXISTS (
+        SELECT FROM (
+            SELECT xid, created_at
+            FROM outbox.read_spans(
+                outbox.unfinished_xids(mirror.snapshot) * int8multirange(int8range(lowest::text::bigint, highest::text::bigint, '[]')),
+                mirror.floor, mirror.last_id)
+            UNION ALL
+            -- Transactions that began in this slot and go on, above last_id, in another.
+            (SELECT xid, created_at FROM outbox.events
+             WHERE slot <> old_slot AND xid >= lowest AND xid <= highest AND id > mirror.last_id
+             ORDER BY xid, id)
+        ) AS pending, LATERAL (
+            SELECT FROM outbox.events AS e
+            WHERE e.slot = old_slot AND e.xid = pending.xid AND e.created_at = pending.created_at
+            ORDER BY e.xid, e.id LIMIT 1
+        ) AS kept);
+END $$;
+-- +goose StatementEnd
+
+-- Describes each slot, and starts the retention clock of those that have
+-- become wholly published. age is that of the first row, NULL if there is none.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.observe_ring(my_lease uuid)
+RETURNS TABLE (number smallint, is_current boolean, age interval, published_for interval)
+LANGUAGE plpgsql SECURITY DEFINER AS $$
+DECLARE
+    mirror outbox.relay_state := outbox.hold_lease(my_lease);
+    newest bigint;
+BEGIN
+    FOREACH number IN ARRAY '{0,1,2}'::smallint[] LOOP
+        is_current := number = outbox.current_slot();
+        age := now() - (SELECT created_at FROM outbox.events WHERE slot = number ORDER BY id LIMIT 1);
+        newest := NULL;
+        IF NOT is_current THEN
+            newest := (SELECT id FROM outbox.events WHERE slot = number ORDER BY id DESC LIMIT 1);
+        END IF;
+        DELETE FROM outbox.published_slots WHERE slot = number AND newest_id IS DISTINCT FROM newest;
+        published_for := now() - (SELECT since FROM outbox.published_slots WHERE slot = number);
+        IF published_for IS NULL AND newest IS NOT NULL THEN
+            -- A transaction that is still open may have rows here that nobody sees yet.
+            PERFORM FROM pg_locks
+            WHERE relation = format('outbox.events_%s', number)::regclass AND mode = 'RowExclusiveLock'
+              AND database = (SELECT oid FROM pg_database WHERE datname = current_database());
+            IF NOT FOUND AND outbox.slot_is_published(number, mirror) THEN
+                INSERT INTO outbox.published_slots VALUES (number, newest, mirror.counter, now());
+            END IF;
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE FUNCTION outbox.rotate_ring(my_lease uuid, next_slot smallint) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER AS $$
+BEGIN
+    PERFORM outbox.hold_lease(my_lease), outbox.current_slot();
+    PERFORM setval('outbox.ring_position', outbox.server_stamp() + next_slot % 3);
+END $$;
+-- +goose StatementEnd
+
+-- Empties a slot, unless anyone is using it or any of it is pending.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.truncate_slot(my_lease uuid, old_slot smallint) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER AS $$
+DECLARE
+    mirror outbox.relay_state := outbox.hold_lease(my_lease);
+    seen   outbox.published_slots := (SELECT p FROM outbox.published_slots AS p WHERE slot = old_slot);
+BEGIN
+    -- With a snapshot older than the lock, TRUNCATE could destroy a row that the check did not see.
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        RAISE 'outbox.truncate_slot must run at READ COMMITTED';
+    END IF;
+    -- The lock reaches hot standbys and cancels their readers, so it is not taken in vain.
+    IF seen IS NULL OR old_slot = outbox.current_slot() OR (SELECT retention_paused FROM outbox.settings)
+        OR NOT outbox.slot_is_published(old_slot, mirror) THEN
+        RETURN false;
+    END IF;
+    BEGIN
+        -- NOWAIT: a queued request would make everyone behind it wait too.
+        EXECUTE format('LOCK TABLE outbox.events_%s NOWAIT', old_slot);
+    EXCEPTION WHEN lock_not_available THEN
+        RETURN false;
+    END;
+    IF seen.newest_id IS DISTINCT FROM (SELECT id FROM outbox.events WHERE slot = old_slot ORDER BY id DESC LIMIT 1)
+        OR NOT outbox.slot_is_published(old_slot, mirror) THEN
+        RETURN false;
+    END IF;
+    EXECUTE format('TRUNCATE outbox.events_%s', old_slot);
+    DELETE FROM outbox.published_slots WHERE slot = old_slot;
+    mirror.oldest_counter := greatest(mirror.oldest_counter, seen.counter);
+    PERFORM outbox.save_state(mirror);
+    RETURN true;
+END $$;
+-- +goose StatementEnd
+
+-- Deletes one small step of expired idempotency keys, and of parking history
+-- whose events have left the ring. Returns whether there may be more.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.prune() RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER AS $$
+DECLARE
+    step    constant integer := 2000;
+    oldest  bigint := coalesce((SELECT id FROM outbox.events ORDER BY id LIMIT 1), (SELECT last_id + 1 FROM outbox.state));
+    keys    integer;
+    history integer;
+BEGIN
+    DELETE FROM outbox.idempotency_keys WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM outbox.idempotency_keys WHERE expires_at < now()
+        ORDER BY expires_at LIMIT step FOR UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS keys = ROW_COUNT;
+    DELETE FROM outbox.unparked_transactions WHERE id = ANY (ARRAY(
+        SELECT id FROM outbox.unparked_transactions WHERE id < oldest ORDER BY id LIMIT step));
+    GET DIAGNOSTICS history = ROW_COUNT;
+    RETURN step IN (keys, history);
+END $$;
+-- +goose StatementEnd
+
+-- Moves one step of due events into the ring. Returns whether there may be more.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.deliver_due() RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER AS $$
+DECLARE
+    step   constant integer := 1000;
+    event  outbox.scheduled;
+    target smallint;
+    moved  integer := 0;
+    bytes  bigint := 0;
+BEGIN
+    FOR event IN
+        SELECT * FROM outbox.scheduled WHERE deliver_at <= now()
+        ORDER BY deliver_at, created_at, uuid LIMIT step FOR UPDATE SKIP LOCKED
+    LOOP
+        IF moved = 0 THEN
+            PERFORM outbox.commit_durably();
+            target := outbox.current_slot();
+        END IF;
+        INSERT INTO outbox.events VALUES (
+            nextval('outbox.event_id'), pg_current_xact_id(), event.created_at, event.uuid, event.size,
+            event.partition, target, event.topic, event.key, event.payload, event.headers, event.idempotency_key);
+        DELETE FROM outbox.scheduled
+        WHERE (deliver_at, created_at, uuid) = (event.deliver_at, event.created_at, event.uuid);
+        moved := moved + 1;
+        bytes := bytes + event.size;
+        IF moved = step OR bytes > 16777216 THEN
+            RETURN true;
+        END IF;
+    END LOOP;
+    RETURN false;
+END $$;
+-- +goose StatementEnd
+
+-- current_slot is on every writer's path, and runs under its callers' search_path.
+CALL outbox.pin_plans('outbox.catch_up_ids', 'outbox.slot_is_published', 'outbox.observe_ring',
+    'outbox.rotate_ring', 'outbox.truncate_slot', 'outbox.prune', 'outbox.deliver_due');
+
+CALL outbox.finish_migration(2);

@@ -1,0 +1,172 @@
+-- How the relay reads. The cursor is (last_id, snapshot, floor), and a
+-- transaction is pending if it has a row above last_id, or a row above floor
+-- and an xid that is unfinished in snapshot.
+--
+-- Sets of xids are multiranges, and each range is one index scan: an array of
+-- xids, or an open-ended bound, leaves the planner a choice that it can get wrong.
+
+-- +goose Up
+
+-- The xids whose work a snapshot does not see.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.unfinished_xids(snapshot pg_snapshot) RETURNS int8multirange
+LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+DECLARE
+    xids int8multirange := int8multirange(int8range(pg_catalog.pg_snapshot_xmax(snapshot)::text::bigint, 9223372036854775807));
+BEGIN
+    IF pg_catalog.pg_snapshot_xmin(snapshot) = pg_catalog.pg_snapshot_xmax(snapshot) THEN
+        RETURN xids;
+    END IF;
+    RETURN xids + (
+        SELECT coalesce(pg_catalog.range_agg(int8range(xid::text::bigint, xid::text::bigint, '[]')), '{}')
+        FROM pg_catalog.pg_snapshot_xip(snapshot) AS xid);
+END $$;
+-- +goose StatementEnd
+
+-- Leaving out those that still run keeps an open bulk writer from costing each poll a scan of its rows.
+CREATE FUNCTION outbox.finished_since(snapshot pg_snapshot) RETURNS int8multirange LANGUAGE sql STABLE
+RETURN outbox.unfinished_xids(snapshot) - outbox.unfinished_xids(pg_current_snapshot());
+
+CREATE TYPE outbox.read_event AS (
+    id bigint, xid xid8, created_at timestamptz, uuid uuid, size integer, partition integer,
+    topic text, key bytea, payload bytea, headers bytea[], idempotency_key text);
+
+-- Whether history still holds the row that a cursor ended on. Retention may
+-- have removed it, but only after the mirror recorded it.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.has_anchor(anchor_id bigint, anchor_uuid uuid) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
+BEGIN
+    IF anchor_id = 0 OR anchor_uuid = (
+        SELECT uuid FROM outbox.events WHERE id >= anchor_id AND id <= anchor_id AND uuid = anchor_uuid ORDER BY id LIMIT 1)
+    THEN
+        RETURN true;
+    END IF;
+    RETURN EXISTS (SELECT FROM outbox.state WHERE anchor = anchor_uuid);
+END $$;
+-- +goose StatementEnd
+
+-- The poll of an idle relay: has any transaction with events committed since?
+-- +goose StatementBegin
+CREATE FUNCTION outbox.has_news(snapshot pg_snapshot, floor bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM outbox.read_by_xid(outbox.finished_since(snapshot), floor, 9223372036854775807, 1, 1));
+END $$;
+-- +goose StatementEnd
+
+-- Rows above after_id in id order. Like the other readers it stops at max_rows,
+-- or with the row that reaches max_bytes, and detoasts nothing that it leaves out.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.read_by_id(after_id bigint, max_rows integer, max_bytes bigint)
+RETURNS SETOF outbox.read_event LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
+BEGIN
+    RETURN QUERY
+    SELECT id, xid, created_at, uuid, size, partition, topic, key, payload, headers, idempotency_key
+    FROM (
+        SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total
+        FROM (SELECT * FROM outbox.events WHERE id > after_id ORDER BY id LIMIT max_rows) AS e
+    ) AS e WHERE total - size < max_bytes;
+END $$;
+-- +goose StatementEnd
+
+-- The rows of some xids with ids in (after_id, upto_id], in (xid, id) order.
+-- The row comparison lets a page of a huge transaction start where the last one ended.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.read_by_xid(xids int8multirange, after_id bigint, upto_id bigint, max_rows integer, max_bytes bigint)
+RETURNS SETOF outbox.read_event LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
+BEGIN
+    RETURN QUERY
+    SELECT id, xid, created_at, uuid, size, partition, topic, key, payload, headers, idempotency_key
+    FROM (
+        SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total
+        FROM (
+            SELECT e.* FROM unnest(xids) AS r, LATERAL (
+                SELECT * FROM outbox.events
+                WHERE (xid, id) > (lower(r)::text::xid8, after_id) AND xid < upper(r)::text::xid8
+                  AND id > after_id AND id <= upto_id
+                ORDER BY xid, id LIMIT max_rows) AS e
+            LIMIT max_rows) AS e
+    ) AS e WHERE total - size < max_bytes;
+END $$;
+-- +goose StatementEnd
+
+-- Sums up, for each transaction of some xids, its rows with ids in (after_id, upto_id].
+-- +goose StatementBegin
+CREATE FUNCTION outbox.read_spans(xids int8multirange, after_id bigint, upto_id bigint)
+RETURNS TABLE (xid xid8, created_at timestamptz, last_id bigint, events bigint, bytes bigint)
+LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
+BEGIN
+    RETURN QUERY
+    SELECT e.xid, e.created_at, max(e.id), count(*), sum(e.size)
+    FROM unnest(xids) AS r, LATERAL (
+        SELECT e.xid, e.created_at, e.id, e.size FROM outbox.events AS e
+        WHERE e.xid >= lower(r)::text::xid8 AND e.xid < upper(r)::text::xid8 AND e.id > after_id AND e.id <= upto_id
+        ORDER BY e.xid, e.id OFFSET 0) AS e
+    GROUP BY e.xid, e.created_at;
+END $$;
+-- +goose StatementEnd
+
+-- A row that is visible although its xid is unfinished came from another
+-- cluster. Returns the highest such id, or floor if that is higher.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.raise_floor(floor bigint) RETURNS bigint LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
+BEGIN
+    RETURN greatest(floor, (
+        SELECT max(e.id) FROM unnest(outbox.unfinished_xids(pg_current_snapshot())) AS r, LATERAL (
+            SELECT id FROM outbox.events
+            WHERE xid >= lower(r)::text::xid8 AND xid < upper(r)::text::xid8 AND id > floor
+            ORDER BY xid, id OFFSET 0) AS e));
+END $$;
+-- +goose StatementEnd
+
+-- The transactions that are pending by the mirror although they have rows at
+-- or below its last_id: those that committed late, and those that straddle it.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.held_back() RETURNS TABLE (xid xid8, created_at timestamptz)
+LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
+DECLARE
+    mirror outbox.state := (SELECT s FROM outbox.state AS s);
+    above  int8range := (
+        SELECT int8range(min(e.xid::text::bigint), max(e.xid::text::bigint), '[]')
+        FROM (SELECT e.xid FROM outbox.events AS e WHERE e.id > mirror.last_id ORDER BY e.id) AS e
+        HAVING count(*) > 0);
+BEGIN
+    RETURN QUERY
+    SELECT s.xid, s.created_at FROM (
+        SELECT * FROM outbox.read_spans(outbox.unfinished_xids(mirror.snapshot), mirror.floor, mirror.last_id)
+        UNION ALL
+        SELECT s.* FROM outbox.read_spans(int8multirange(above), 0, mirror.last_id) AS s, LATERAL (
+            SELECT FROM outbox.events AS e
+            WHERE e.xid = s.xid AND e.id > mirror.last_id AND e.created_at = s.created_at
+            ORDER BY e.xid, e.id LIMIT 1) AS straddles
+    ) AS s GROUP BY s.xid, s.created_at;
+END $$;
+-- +goose StatementEnd
+
+CALL outbox.pin_plans('outbox.has_anchor', 'outbox.has_news', 'outbox.read_by_id', 'outbox.read_by_xid',
+    'outbox.read_spans', 'outbox.raise_floor', 'outbox.held_back');
+
+-- What is not yet published, as far as the mirror knows: it trails Kafka by under a second.
+CREATE VIEW outbox.pending AS
+WITH mirror AS MATERIALIZED (SELECT coalesce((SELECT last_id FROM outbox.state), 0) AS last_id,
+                                    coalesce((SELECT counter FROM outbox.state), 0) AS counter)
+SELECT id, 'queued' AS state, topic, key, payload, headers, idempotency_key, partition,
+       created_at, NULL::timestamptz AS deliver_at, uuid, xid
+FROM outbox.events WHERE id > (SELECT last_id FROM mirror) AND topic IS NOT NULL
+UNION ALL
+SELECT id, 'queued', topic, key, payload, headers, idempotency_key, partition, created_at, NULL, uuid, xid
+FROM outbox.held_back() AS held, LATERAL (
+    SELECT * FROM outbox.events AS e
+    WHERE e.xid = held.xid AND e.id <= (SELECT last_id FROM mirror) AND e.created_at = held.created_at
+    ORDER BY e.xid, e.id OFFSET 0) AS e (id, event_xid, event_created_at)
+WHERE topic IS NOT NULL
+UNION ALL
+SELECT e.id, 'parked', topic, key, payload, headers, idempotency_key, partition, created_at, NULL, uuid, xid
+FROM outbox.parked_transactions AS t JOIN outbox.parked_events AS e USING (xid, created_at)
+WHERE t.counter <= (SELECT counter FROM mirror) AND topic IS NOT NULL
+UNION ALL
+SELECT NULL, 'scheduled', topic, key, payload, headers, idempotency_key, partition, created_at, deliver_at, uuid, NULL
+FROM outbox.scheduled;
+
+CALL outbox.finish_migration(3);

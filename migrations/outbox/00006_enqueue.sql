@@ -1,0 +1,215 @@
+-- What writers call.
+
+-- +goose Up
+
+-- +goose StatementBegin
+CREATE FUNCTION outbox.refuse(argument text, problem text, hint text DEFAULT '') RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE 'outbox.enqueue: % %', argument, problem USING ERRCODE = 'invalid_parameter_value', HINT = hint;
+END $$;
+-- +goose StatementEnd
+
+-- Turns either form of headers into name, value, name, value.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.flatten_headers(headers jsonb) RETURNS bytea[] LANGUAGE plpgsql AS $$
+DECLARE
+    forms constant text := 'Pass {"name": "text"}, or [{"key": "name", "value": "text"}, {"key": "name", "base64": "AAE="}]. A value may be null.';
+    header jsonb;
+    flat   bytea[];
+    value  bytea;
+BEGIN
+    CASE jsonb_typeof(headers)
+        WHEN 'null' THEN RETURN NULL;
+        WHEN 'object' THEN headers := jsonb_path_query_array(headers, '$.keyvalue()');
+        WHEN 'array' THEN NULL;
+        ELSE PERFORM outbox.refuse('headers', 'must be an object or an array', forms);
+    END CASE;
+    FOR header IN SELECT jsonb_array_elements(headers) LOOP
+        IF (jsonb_typeof(header->'key') = 'string' AND header->>'key' <> '') IS NOT TRUE THEN
+            PERFORM outbox.refuse('headers', 'has an entry without a name', forms);
+        ELSIF (header->>'key') COLLATE "C" ~* '^(idempotency-key$|outbox-)' THEN
+            PERFORM outbox.refuse('headers', format('uses the reserved name %s', to_json(left(header->>'key', 80))),
+                'The relay sets idempotency-key and every outbox- header. Pass your own key as idempotency_key.');
+        ELSIF jsonb_typeof(header->'value') IN ('string', 'null') AND NOT header ? 'base64' THEN
+            value := convert_to(header->>'value', 'UTF8');
+        ELSIF jsonb_typeof(header->'base64') = 'string' AND NOT header ? 'value'
+            AND (header->>'base64') COLLATE "C" ~ '^[A-Za-z0-9+/\n]*=?=?$'
+            AND length(replace(header->>'base64', E'\n', '')) % 4 = 0 THEN
+            value := decode(header->>'base64', 'base64');
+        ELSE
+            PERFORM outbox.refuse('headers', format('has no text, null or base64 value for %s', to_json(left(header->>'key', 80))), forms);
+        END IF;
+        flat := array_append(flat, convert_to(header->>'key', 'UTF8'));
+        flat := array_append(flat, value);
+    END LOOP;
+    RETURN flat;
+END $$;
+-- +goose StatementEnd
+
+-- Remembers an idempotency key. Returns false if it is known, with the same content.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.claim_key(event_topic text, event_key text, content bytea, deliver_at timestamptz) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    IF octet_length(event_key) NOT BETWEEN 1 AND 1024 THEN
+        PERFORM outbox.refuse('idempotency_key', 'must be 1 to 1024 bytes long', 'Pass NULL to have one generated.');
+    END IF;
+    INSERT INTO outbox.idempotency_keys AS known
+    SELECT greatest(now(), deliver_at) + idempotency_window, event_topic, event_key, content FROM outbox.settings
+    ON CONFLICT (topic, key) DO UPDATE SET expires_at = excluded.expires_at, digest = excluded.digest
+    WHERE known.expires_at < now();
+    IF FOUND THEN
+        RETURN true;
+    END IF;
+    IF content <> (SELECT digest FROM outbox.idempotency_keys WHERE topic = event_topic AND key = event_key) THEN
+        RAISE 'outbox.enqueue: idempotency_key was already used on this topic with another key or payload'
+            USING ERRCODE = 'unique_violation', HINT = 'A retry must repeat its content. A new event needs a new idempotency_key.';
+    END IF;
+    RETURN false;
+END $$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE FUNCTION outbox.enqueue(topic text, key anycompatible, payload bytea, headers jsonb DEFAULT NULL,
+    idempotency_key text DEFAULT NULL, partition integer DEFAULT NULL, tombstone boolean DEFAULT false,
+    deliver_at timestamptz DEFAULT NULL)
+RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    key_bytes bytea;
+    flat      bytea[];
+    size      bigint;
+    slot      smallint;
+BEGIN
+    IF (topic COLLATE "C" ~ '^[A-Za-z0-9._-]+$' AND octet_length(topic) <= 249 AND topic NOT IN ('.', '..')) IS NOT TRUE THEN
+        PERFORM outbox.refuse('topic', format('%s is not a legal Kafka topic name', coalesce(to_json(left(topic, 80))::text, 'NULL')),
+            'Use 1 to 249 letters, digits, dots, underscores and hyphens.');
+    ELSIF topic COLLATE "C" ~ '^(outbox-relay[._]|__(consumer_offsets|transaction_state|share_group_state|cluster_metadata)$)' THEN
+        PERFORM outbox.refuse('topic', format('"%s" belongs to the relay or to Kafka', topic));
+    END IF;
+
+    IF pg_typeof(key) = 'bytea'::regtype THEN
+        key_bytes := key;
+    ELSIF pg_typeof(key) <> ALL ('{text,varchar,uuid,int8,int4,int2}'::regtype[]) THEN
+        PERFORM outbox.refuse('key', format('cannot be of type %s', pg_typeof(key)), 'Cast it to text, bytea, uuid or an integer.');
+    ELSIF starts_with(key::text COLLATE "C", E'\\x') THEN
+        key_bytes := outbox.text_bytes('key', key::text);
+    ELSE
+        key_bytes := convert_to(key::text, 'UTF8');
+    END IF;
+
+    IF tombstone THEN
+        IF payload IS NOT NULL OR key_bytes IS NULL THEN
+            PERFORM outbox.refuse('tombstone', 'needs a key and a NULL payload');
+        END IF;
+    ELSIF payload IS NULL THEN
+        PERFORM outbox.refuse('payload', 'is NULL', 'To delete a key downstream, pass the key and tombstone => true.');
+    END IF;
+    IF partition < 0 THEN
+        PERFORM outbox.refuse('partition', 'is negative', 'Pass NULL to partition by key.');
+    END IF;
+    IF headers IS NOT NULL THEN
+        flat := outbox.flatten_headers(headers);
+    END IF;
+
+    size := coalesce(octet_length(payload), 0)::bigint + coalesce(octet_length(key_bytes), 0)
+        + coalesce(pg_column_size(flat), 0) + coalesce(octet_length(idempotency_key), 0);
+    IF size > 1048000 THEN
+        PERFORM outbox.refuse('payload', format('makes an event of %s bytes with its key and headers, over the limit of %s', size, max_event_bytes),
+            'Raise max.message.bytes in Kafka, then max_event_bytes with outbox.configure.')
+        FROM outbox.settings WHERE size > max_event_bytes;
+    END IF;
+
+    IF idempotency_key IS NOT NULL THEN
+        IF NOT outbox.claim_key(topic, idempotency_key,
+            sha256(coalesce(sha256(key_bytes), '') || '\x00'::bytea || coalesce(sha256(payload), '')), deliver_at) THEN
+            RETURN false;
+        END IF;
+    END IF;
+
+    IF deliver_at IS NOT NULL THEN
+        IF deliver_at = 'infinity' THEN
+            PERFORM outbox.refuse('deliver_at', 'is infinity');
+        ELSIF deliver_at > clock_timestamp() THEN
+            INSERT INTO outbox.scheduled VALUES (deliver_at, clock_timestamp(), gen_random_uuid(), size,
+                partition, topic, key_bytes, payload, flat, idempotency_key);
+            RETURN true;
+        END IF;
+    END IF;
+
+    -- The slot first: finding it may catch the ids up.
+    slot := outbox.current_slot();
+    INSERT INTO outbox.events VALUES (nextval('outbox.event_id'), pg_current_xact_id(), now(), gen_random_uuid(), size,
+        partition, slot, topic, key_bytes, payload, flat, idempotency_key);
+    RETURN true;
+END $$;
+-- +goose StatementEnd
+
+-- Bytes that a driver sent without a type arrive as text in this form, and would be published as hex.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.text_bytes(argument text, value text) RETURNS bytea LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_catalog.starts_with(value COLLATE "C", E'\\x') AND pg_catalog.octet_length(value) % 2 = 0
+        AND value COLLATE "C" ~ E'^\\\\x[0-9A-Fa-f]*$' THEN
+        PERFORM outbox.refuse(argument, 'is text that looks like hex-encoded bytes', 'Cast the parameter to bytea, as in $1::bytea.');
+    END IF;
+    RETURN pg_catalog.convert_to(value, 'UTF8');
+END $$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE FUNCTION outbox.enqueue(topic text, key anycompatible, payload text, headers jsonb DEFAULT NULL,
+    idempotency_key text DEFAULT NULL, partition integer DEFAULT NULL, tombstone boolean DEFAULT false,
+    deliver_at timestamptz DEFAULT NULL)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN outbox.enqueue(topic, key, outbox.text_bytes('payload', payload), headers, idempotency_key, partition, tombstone, deliver_at);
+END $$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE FUNCTION outbox.enqueue(topic text, key anycompatible, payload json, headers jsonb DEFAULT NULL,
+    idempotency_key text DEFAULT NULL, partition integer DEFAULT NULL, tombstone boolean DEFAULT false,
+    deliver_at timestamptz DEFAULT NULL)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN outbox.enqueue(topic, key, pg_catalog.convert_to(payload::text, 'UTF8'), headers, idempotency_key, partition, tombstone, deliver_at);
+END $$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE FUNCTION outbox.enqueue(topic text, key anycompatible, payload jsonb, headers jsonb DEFAULT NULL,
+    idempotency_key text DEFAULT NULL, partition integer DEFAULT NULL, tombstone boolean DEFAULT false,
+    deliver_at timestamptz DEFAULT NULL)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN outbox.enqueue(topic, key, pg_catalog.convert_to(payload::text, 'UTF8'), headers, idempotency_key, partition, tombstone, deliver_at);
+END $$;
+-- +goose StatementEnd
+
+-- Withdraws a scheduled event and frees its key. Returns false if there is none, or it is on its way.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.cancel(topic text, idempotency_key text) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER AS $$
+BEGIN
+    DELETE FROM outbox.scheduled AS s WHERE s.topic = cancel.topic AND s.idempotency_key = cancel.idempotency_key;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    DELETE FROM outbox.idempotency_keys AS k WHERE k.topic = cancel.topic AND k.key = cancel.idempotency_key;
+    RETURN true;
+END $$;
+-- +goose StatementEnd
+
+CALL outbox.pin_plans('outbox.cancel');
+
+-- +goose StatementBegin
+CREATE FUNCTION outbox.grant_writer(role name) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    EXECUTE format('GRANT EXECUTE ON FUNCTION %s, outbox.text_bytes, outbox.refuse, outbox.cancel, outbox.held_back TO %I',
+        (SELECT string_agg(oid::regprocedure::text, ', ') FROM pg_proc
+         WHERE pronamespace = 'outbox'::regnamespace AND proname = 'enqueue'), role);
+    EXECUTE format('GRANT SELECT ON outbox.pending TO %I', role);
+END $$;
+-- +goose StatementEnd
+
+CALL outbox.finish_migration(6);
