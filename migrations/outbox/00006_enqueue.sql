@@ -208,7 +208,7 @@ BEGIN
     EXECUTE format('GRANT EXECUTE ON FUNCTION %s, outbox.text_bytes, outbox.refuse, outbox.cancel, outbox.held_back TO %I',
         (SELECT string_agg(oid::regprocedure::text, ', ') FROM pg_proc
          WHERE pronamespace = 'outbox'::regnamespace AND proname = 'enqueue'), role);
-    EXECUTE format('GRANT SELECT ON outbox.pending TO %I', role);
+    EXECUTE format('GRANT SELECT ON outbox.pending, outbox.settings TO %I', role);
 END $$;
 -- +goose StatementEnd
 

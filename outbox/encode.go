@@ -1,0 +1,107 @@
+package outbox
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+)
+
+// encode returns a statement that enqueues msgs. Its arguments are only nil,
+// strings, bytes, integers and booleans, which every driver sends alike in
+// every mode. Arrays, times and nil slices are where they differ.
+func encode(msgs []Message) (statement string, args []any) {
+	if len(msgs) == 1 {
+		return enqueueOneSQL, encodeOne(&msgs[0])
+	}
+	return enqueueManySQL, encodeMany(msgs)
+}
+
+func encodeOne(m *Message) []any {
+	var key, value, headers, idempotencyKey, partition, deliverAt any
+	if m.Key != nil {
+		key = m.Key
+	}
+	if m.Value != nil {
+		value = m.Value
+	}
+	if len(m.Headers) > 0 {
+		headers = toJSON(encodeHeaders(m.Headers))
+	}
+	if m.IdempotencyKey != "" {
+		idempotencyKey = m.IdempotencyKey
+	}
+	if m.Partition != nil {
+		partition = int64(*m.Partition)
+	}
+	if !m.DeliverAt.IsZero() {
+		deliverAt = m.DeliverAt.UTC().Format(time.RFC3339Nano)
+	}
+	return []any{m.Topic, key, value, headers, idempotencyKey, partition, m.Tombstone, deliverAt}
+}
+
+// A row describes a message whose key and value lie in a shared string of
+// bytes. Positions count from 1, as in SQL, and a missing one means null.
+type row struct {
+	Topic          string       `json:"topic"`
+	KeyAt          int          `json:"key_at,omitzero"`
+	KeyBytes       int          `json:"key_bytes"`
+	ValueAt        int          `json:"value_at,omitzero"`
+	ValueBytes     int          `json:"value_bytes"`
+	Headers        []headerJSON `json:"headers,omitzero"`
+	IdempotencyKey string       `json:"idempotency_key,omitzero"`
+	Partition      *int32       `json:"partition,omitzero"`
+	DeliverAt      time.Time    `json:"deliver_at,omitzero"`
+}
+
+func encodeMany(msgs []Message) []any {
+	var size int
+	for i := range msgs {
+		size += len(msgs[i].Key) + len(msgs[i].Value)
+	}
+	data := make([]byte, 0, size)
+	place := func(b []byte) (at int) {
+		if b == nil {
+			return 0
+		}
+		at, data = len(data)+1, append(data, b...)
+		return at
+	}
+	rows := make([]row, len(msgs))
+	for i, m := range msgs {
+		rows[i] = row{
+			Topic: m.Topic, KeyAt: place(m.Key), KeyBytes: len(m.Key), ValueAt: place(m.Value), ValueBytes: len(m.Value),
+			Headers: encodeHeaders(m.Headers), IdempotencyKey: m.IdempotencyKey, Partition: m.Partition, DeliverAt: m.DeliverAt.UTC(),
+		}
+	}
+	return []any{toJSON(rows), data}
+}
+
+// headerJSON is an entry of the array form of outbox.enqueue's headers.
+type headerJSON struct {
+	Key    string `json:"key"`
+	Value  any    `json:"value,omitzero"`
+	Base64 []byte `json:"base64,omitzero"`
+}
+
+func encodeHeaders(headers []Header) []headerJSON {
+	var entries []headerJSON
+	for _, h := range headers {
+		entry := headerJSON{Key: h.Key}
+		switch {
+		case h.Value == nil:
+			entry.Value = json.RawMessage("null")
+		// Only ASCII is text in every database encoding.
+		case slices.ContainsFunc(h.Value, func(b byte) bool { return b < ' ' || b > '~' }):
+			entry.Base64 = h.Value
+		default:
+			entry.Value = string(h.Value)
+		}
+		entries = append(entries, entry)
+	}
+	return entries
+}
+
+func toJSON[T row | headerJSON](values []T) string {
+	text, _ := json.Marshal(values) // fails only for a year that validate refuses
+	return string(text)
+}

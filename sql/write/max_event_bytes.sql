@@ -1,0 +1,2 @@
+-- The size limit of an event. No locks.
+SELECT max_event_bytes FROM outbox.settings
