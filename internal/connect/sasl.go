@@ -46,6 +46,13 @@ func (s SASL) mechanism() (sasl.Mechanism, error) {
 		mechanism = scram.Sha256(scramAuth)
 	case "SCRAM-SHA-512":
 		mechanism = scram.Sha512(scramAuth)
+	case "OAUTHBEARER":
+		var err error
+		if mechanism, err = s.oauthBearer(); err != nil {
+			return nil, err
+		}
+	case awsMSKIAM:
+		return s.mskIAM()
 	default:
 		return nil, fmt.Errorf("--sasl-mechanism must be PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS-MSK-IAM, not %q", s.Mechanism)
 	}
