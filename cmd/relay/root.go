@@ -4,13 +4,17 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v3"
 )
 
-var commands []*cli.Command
+var (
+	commands     []*cli.Command
+	repeatedFlag = regexp.MustCompile(`for flag -+([\w-]+): can't duplicate this flag$`)
+)
 
 // register adds a command. Each command's file calls it from init.
 func register(cmd *cli.Command) { commands = append(commands, cmd) }
@@ -35,6 +39,10 @@ func rootCommand() *cli.Command {
 			cmd.Usage = "Print the completion script for bash, zsh, fish or pwsh"
 		},
 		OnUsageError: func(_ context.Context, cmd *cli.Command, err error, _ bool) error {
+			// The value may be a secret.
+			if repeated := repeatedFlag.FindStringSubmatch(err.Error()); repeated != nil {
+				err = fmt.Errorf("--%s is given twice; a list goes in one value", repeated[1])
+			}
 			return fmt.Errorf("%w; see \"%s --help\"", err, cmd.FullName())
 		},
 		ExitErrHandler: func(context.Context, *cli.Command, error) {}, // main exits

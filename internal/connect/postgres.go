@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -15,7 +14,10 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-const connectTimeout = 10 * time.Second
+const (
+	connectTimeout = 10 * time.Second
+	escapeHint     = "in a URL's user and password, write @ / ? # % and space as %40 %2F %3F %23 %25 %20"
+)
 
 // Postgres is the settings that name one or more databases.
 type Postgres struct {
@@ -40,7 +42,7 @@ func (db Database) Open(ctx context.Context) (*pgxpool.Pool, error) {
 
 // Databases parses the settings.
 func (p Postgres) Databases() ([]Database, error) {
-	urls, err := p.urls()
+	urls, err := readURLs(p.URLs)
 	if err != nil {
 		return nil, err
 	}
@@ -69,41 +71,20 @@ func (p Postgres) Databases() ([]Database, error) {
 	return all, nil
 }
 
-// A URL may hold commas, between hosts, and a keyword string holds spaces.
-// So within a line, only a new scheme starts a new entry.
-var nextURL = regexp.MustCompile(`(?i)[\s,;]+(["']?postgres(ql)?://)`)
-
-func (p Postgres) urls() ([]string, error) {
-	text, err := p.URLs.read()
-	if err != nil {
-		return nil, err
-	}
-	var urls []string
-	for _, line := range strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
-		if line = strings.TrimSpace(line); strings.HasPrefix(line, "#") {
-			continue
-		}
-		for url := range strings.Lines(nextURL.ReplaceAllString(line, "\n$1")) {
-			if url = strings.TrimRight(url, ",; \t\n"); url != "" {
-				urls = append(urls, url)
-			}
-		}
-	}
-	if len(urls) == 0 {
-		return nil, errors.New("no database is set: set RELAY_DATABASE_URL, or --database-url, to a URL like postgres://user@host/database")
-	}
-	return urls, nil
-}
-
 func (p Postgres) parse(url string) (*pgxpool.Config, error) {
 	config, err := pgxpool.ParseConfig(url)
 	if parseErr, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
-		parseErr.ConnString = ""
+		parseErr.ConnString = "" // pgx hides a password only where it can find one
+		return nil, fmt.Errorf("%s; %s", strings.TrimPrefix(parseErr.Error(), "cannot parse ``: "), escapeHint)
 	}
 	if err != nil {
 		return nil, err
 	}
 	conn := config.ConnConfig
+	// These are printed everywhere, and such a one holds the end of a password.
+	if strings.Contains(conn.Host+conn.Database, "@") && scheme.MatchString(url) {
+		return nil, errors.New("the host or database holds an @; " + escapeHint)
+	}
 	if conn.Password == "" {
 		if conn.Password, err = p.Password.readLine(); err != nil {
 			return nil, err
@@ -126,7 +107,7 @@ func (p Postgres) parse(url string) (*pgxpool.Config, error) {
 // its address. It looks at the entry's old place first.
 func (p Postgres) refresh(place int, wanted string) func(context.Context, *pgx.ConnConfig) error {
 	return func(_ context.Context, conn *pgx.ConnConfig) error {
-		urls, err := p.urls()
+		urls, err := readURLs(p.URLs)
 		if err != nil {
 			return err
 		}
