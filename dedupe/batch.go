@@ -39,9 +39,10 @@ func (b *batch) run(ctx, stop context.Context) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, s.Timeout+batchTime+requestTimeout)
+	limit := s.Timeout + batchTime + requestTimeout
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	return inTx(ctx, s.pool, func(tx pgx.Tx) error {
+	return inTx(ctx, s.pool, limit, func(tx pgx.Tx) error {
 		free, err := b.claim(ctx, tx, digests)
 		if err != nil {
 			return err
@@ -88,8 +89,8 @@ func (b *batch) claim(ctx context.Context, tx pgx.Tx, digests []pgtype.UUID) (ma
 	}
 	wanted := slices.DeleteFunc(slices.Clone(digests), func(d pgtype.UUID) bool { return !d.Valid })
 	var claimed []pgtype.UUID
-	err := tx.QueryRow(ctx, `SELECT inbox.begin_batch($1, $2, $3, $4, $5, $6)`,
-		p.id, p.owner, p.next.Load(), wanted, (p.session.Timeout + requestTimeout).Milliseconds(), lockTimeout.Milliseconds(),
+	err := tx.QueryRow(ctx, `SELECT inbox.begin_batch($1, $2, $3, $4, $5)`,
+		p.id, p.owner, p.next.Load(), wanted, lockTimeout.Milliseconds(),
 	).Scan(&claimed)
 	if err != nil {
 		return nil, err

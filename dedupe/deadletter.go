@@ -59,7 +59,7 @@ func DeadLetters(ctx context.Context, pool *pgxpool.Pool, group string) iter.Seq
 // Of two calls for one id, one runs it and the other gets [ErrNoDeadLetter].
 func RetryDeadLetter(ctx context.Context, pool *pgxpool.Pool, id int64, handle Handler) error {
 	var ran bool
-	err := inTx(ctx, pool, func(tx pgx.Tx) error {
+	err := inTx(ctx, pool, 0, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, `DELETE FROM inbox.dead_letters WHERE id = $1 RETURNING `+deadLetterColumns, id)
 		letter, err := pgx.CollectExactlyOneRow(rows, scanDeadLetter)
 		if errors.Is(err, pgx.ErrNoRows) {

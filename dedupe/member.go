@@ -126,7 +126,8 @@ func (m *member) clientOptions(alive context.Context, own ...kgo.Opt) []kgo.Opt 
 		kgo.ConsumerGroup(m.Group),
 		kgo.ConsumeTopics(m.Topics...),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+		kgo.ConsumeStartOffset(kgo.NoResetOffset().AtStart()),
+		kgo.ConsumeResetOffset(kgo.NoResetOffset().AtStart()),
 		kgo.DisableAutoCommit(),
 		// Markers take offsets. Stepping over them lets lag reach zero, and keeps
 		// the offset in range when retention deletes a partition's last marker.

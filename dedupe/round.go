@@ -14,6 +14,8 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 )
 
+var errRebalanced = errors.New("the group changed before the commit; the inputs will be read again")
+
 // round is one poll of Transform, and its transaction. No rebalance completes
 // on this member while it lasts.
 type round struct {
@@ -139,6 +141,10 @@ func (r *round) commit(ctx context.Context, abandon context.CancelFunc) error {
 	}
 	sent := r.send(ctx)
 	committed, err := r.session.End(kgo.PreTxnCommitFnContext(ctx, r.limitOffsets), kgo.TransactionEndTry(sent))
+
+	if sent && !committed && err == nil {
+		r.fail("a transaction was aborted", Failure{Err: errRebalanced, Attempt: 1})
+	}
 
 	rewind := map[string]map[int32]kgo.EpochOffset{}
 	for tp, s := range r.shares {

@@ -33,7 +33,8 @@ type TransformFunc func(ctx context.Context, rec *kgo.Record) ([]*kgo.Record, er
 // share the partitions.
 //
 // A record whose function fails or panics, or whose outputs Kafka refuses, is
-// retried for ever and holds up only its own partition. A timeout or a
+// retried for ever while the other partitions go on. A member's partitions share
+// its transactions, though, so a slow call delays them all. A timeout or a
 // rebalance aborts the transaction, and its inputs are read again.
 //
 // Outputs carry the input's trace. Those of an input with an idempotency key

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -17,15 +18,15 @@ var (
 	errLeftBusy = errors.New("the handler left rows or batch results open")
 )
 
-// guarded makes a transaction that only we can commit; see inbox.refuse_commit.
-var guarded = pgx.TxOptions{
-	BeginQuery:  "BEGIN; DECLARE dedupe_guard NO SCROLL CURSOR WITH HOLD FOR SELECT inbox.refuse_commit()",
-	CommitQuery: "CLOSE dedupe_guard; COMMIT",
-}
-
-// inTx runs do in a transaction that handlers may share.
-func inTx(ctx context.Context, pool *pgxpool.Pool, do func(pgx.Tx) error) error {
-	return pgx.BeginTxFunc(ctx, pool, guarded, do)
+// inTx runs do in a transaction that handlers may share and only we can commit;
+// see inbox.refuse_commit. Postgres ends it if it is idle for longer than a
+// nonzero idleTimeout.
+func inTx(ctx context.Context, pool *pgxpool.Pool, idleTimeout time.Duration, do func(pgx.Tx) error) error {
+	begin := "BEGIN; DECLARE dedupe_guard NO SCROLL CURSOR WITH HOLD FOR SELECT inbox.refuse_commit()"
+	if idleTimeout > 0 {
+		begin += fmt.Sprintf("; SET LOCAL idle_in_transaction_session_timeout = %d", idleTimeout.Milliseconds())
+	}
+	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{BeginQuery: begin, CommitQuery: "CLOSE dedupe_guard; COMMIT"}, do)
 }
 
 // lentTx is the transaction as a handler sees it.

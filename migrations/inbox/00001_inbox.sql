@@ -133,7 +133,7 @@ BEGIN
   PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
   WHERE datname = current_database() AND application_name = 'dedupe batch ' || offsets_id;
 EXCEPTION WHEN insufficient_privilege THEN
-  NULL; -- Another role's: the idle timeout that begin_batch set will end it.
+  NULL; -- Another role's: its idle timeout will end it.
 END $$;
 -- +goose StatementEnd
 
@@ -166,7 +166,7 @@ $$;
 -- NULL: the caller is not the owner, or the offset is not where it thinks.
 -- +goose StatementBegin
 CREATE FUNCTION inbox.begin_batch(
-  offsets_id bigint, owner uuid, next_offset bigint, digests uuid[], idle_timeout_ms bigint, lock_timeout_ms bigint)
+  offsets_id bigint, owner uuid, next_offset bigint, digests uuid[], lock_timeout_ms bigint)
 RETURNS uuid[] LANGUAGE plpgsql AS $$
 DECLARE
   held    inbox.offsets;
@@ -179,8 +179,7 @@ BEGIN
     RETURN NULL;
   END IF;
 
-  PERFORM set_config('application_name', 'dedupe batch ' || offsets_id, true),
-          set_config('idle_in_transaction_session_timeout', idle_timeout_ms::text, true);
+  PERFORM set_config('application_name', 'dedupe batch ' || offsets_id, true);
   IF lock_timeout_ms > 0 THEN
     PERFORM set_config('lock_timeout', lock_timeout_ms::text, true);
   END IF;
