@@ -1,0 +1,36 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	sqlfiles "github.com/outboxrelay/outbox-relay/sql"
+)
+
+var stateSQL = sqlfiles.Statement("admin/state")
+
+// State says who publishes the outbox, and how far the database knows that it has come.
+type State struct {
+	// Name, Identity, Source and KafkaCluster are empty until a relay has stored them.
+	Name, Identity, Source, KafkaCluster string
+
+	LastID   int64
+	Snapshot string
+	Floor    int64
+
+	ForkedAt *time.Time
+	Database string
+}
+
+// ReadState returns the state as it is now.
+func ReadState(ctx context.Context, pool *pgxpool.Pool) (State, error) {
+	rows, _ := pool.Query(ctx, stateSQL) // rows carries the error
+	return pgx.CollectExactlyOneRow(rows, pgx.RowToStructByPos[State])
+}
+
+// RelayName is the name that a relay configured with name would publish under.
+func (s State) RelayName(name string) string { return cmp.Or(name, s.Name, s.Database) }
