@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -36,19 +37,28 @@ const (
 	DropRequest
 	// DropReply lets the broker act, and cuts the connection in place of its reply.
 	DropReply
+	// DenyCommit lets the broker act on an EndTxn, and tells the client that it failed.
+	DenyCommit
 )
 
 // NewKafka starts a proxy for the broker at target.
 func NewKafka(target string) (*Kafka, error) {
-	p, err := listen(target)
+	k := &Kafka{}
+	k.Intercept(func(Request) Verdict { return Pass })
+	var err error
+	k.Proxy, err = start(target, k.dialFrames)
+	return k, err
+}
+
+// dialFrames returns a connection to the broker that runs through relayFrames.
+func (k *Kafka) dialFrames(target string) (net.Conn, error) {
+	server, err := dialTCP(target)
 	if err != nil {
 		return nil, err
 	}
-	k := &Kafka{Proxy: p}
-	k.Intercept(func(Request) Verdict { return Pass })
-	p.relay = k.relayFrames
-	go p.accept()
-	return k, nil
+	near, far := net.Pipe()
+	go k.relayFrames(far, server)
+	return near, nil
 }
 
 // Intercept has judge decide on each request from now on. It is called from
@@ -61,7 +71,9 @@ type awaitedReply struct {
 	verdict Verdict
 }
 
-func (k *Kafka) relayFrames(client, server io.ReadWriteCloser) {
+func (k *Kafka) relayFrames(client, server net.Conn) {
+	defer client.Close()
+	defer server.Close()
 	var awaited sync.Map // by correlation id
 	go func() {
 		defer server.Close()
@@ -90,7 +102,7 @@ func (k *Kafka) relayFrames(client, server io.ReadWriteCloser) {
 		if !ok || found.(awaitedReply).verdict == DropReply {
 			return
 		}
-		if frame, err = k.readdress(frame, found.(awaitedReply)); err != nil {
+		if frame, err = k.rewrite(frame, found.(awaitedReply)); err != nil {
 			return
 		}
 		if _, err := client.Write(frame); err != nil {
@@ -99,9 +111,10 @@ func (k *Kafka) relayFrames(client, server io.ReadWriteCloser) {
 	}
 }
 
-// readdress replaces the broker's address in the replies that steer a client.
-func (k *Kafka) readdress(frame []byte, to awaitedReply) ([]byte, error) {
-	if to.key != kmsg.Metadata && to.key != kmsg.FindCoordinator {
+// rewrite replaces the broker's address in the replies that steer a client, and
+// carries out DenyCommit.
+func (k *Kafka) rewrite(frame []byte, to awaitedReply) ([]byte, error) {
+	if to.key != kmsg.Metadata && to.key != kmsg.FindCoordinator && to.verdict != DenyCommit {
 		return frame, nil
 	}
 	reply := to.key.Response()
@@ -116,6 +129,8 @@ func (k *Kafka) readdress(frame []byte, to awaitedReply) ([]byte, error) {
 	addr := k.listener.Addr().(*net.TCPAddr)
 	host, port := addr.IP.String(), int32(addr.Port)
 	switch reply := reply.(type) {
+	case *kmsg.EndTxnResponse:
+		reply.ErrorCode = kerr.InvalidTxnState.Code
 	case *kmsg.MetadataResponse:
 		for i := range reply.Brokers {
 			reply.Brokers[i].Host, reply.Brokers[i].Port = host, port

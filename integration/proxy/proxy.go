@@ -3,45 +3,41 @@
 package proxy
 
 import (
-	"io"
+	"bytes"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // Proxy forwards connections to a target. Its methods are safe to call at any time.
 type Proxy struct {
 	listener net.Listener
-	relay    func(client, server io.ReadWriteCloser)
+	dial     func(target string) (net.Conn, error)
+	delay    atomic.Int64
 
 	mu       sync.Mutex
 	changed  *sync.Cond
 	target   string
-	conns    map[*faultyConn]struct{}
-	delay    time.Duration
+	conns    map[net.Conn]struct{}
 	silent   bool
 	refusing bool
 	accepted int
 }
 
 // New starts a proxy for target, a host and port.
-func New(target string) (*Proxy, error) {
-	p, err := listen(target)
-	if err != nil {
-		return nil, err
-	}
-	p.relay = relayBytes
-	go p.accept()
-	return p, nil
-}
+func New(target string) (*Proxy, error) { return start(target, dialTCP) }
 
-func listen(target string) (*Proxy, error) {
+func dialTCP(target string) (net.Conn, error) { return net.Dial("tcp", target) }
+
+func start(target string, dial func(string) (net.Conn, error)) (*Proxy, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{listener: listener, target: target, conns: map[*faultyConn]struct{}{}}
+	p := &Proxy{listener: listener, dial: dial, target: target, conns: map[net.Conn]struct{}{}}
 	p.changed = sync.NewCond(&p.mu)
+	go p.accept()
 	return p, nil
 }
 
@@ -59,7 +55,7 @@ func (p *Proxy) Cut() (n int) {
 	p.update(func() {
 		n = len(p.conns)
 		for conn := range p.conns {
-			conn.Conn.Close()
+			conn.Close()
 		}
 		clear(p.conns)
 	})
@@ -72,15 +68,18 @@ func (p *Proxy) Refuse() {
 	p.Cut()
 }
 
-// Delay holds each chunk of data for d, in each direction, until Heal.
-func (p *Proxy) Delay(d time.Duration) { p.update(func() { p.delay = d }) }
+// Delay holds all data for d, in each direction, until Heal.
+func (p *Proxy) Delay(d time.Duration) { p.delay.Store(int64(d)) }
 
 // BlackHole passes nothing, not even a close, on old and new connections. As on
 // a real network, what was sent arrives late after Heal, unless Cut comes first.
 func (p *Proxy) BlackHole() { p.update(func() { p.silent = true }) }
 
 // Heal undoes Refuse, Delay and BlackHole.
-func (p *Proxy) Heal() { p.update(func() { p.refusing, p.delay, p.silent = false, 0, false }) }
+func (p *Proxy) Heal() {
+	p.Delay(0)
+	p.update(func() { p.refusing, p.silent = false, false })
+}
 
 // Retarget sends new connections elsewhere.
 func (p *Proxy) Retarget(target string) { p.update(func() { p.target = target }) }
@@ -100,16 +99,19 @@ func (p *Proxy) update(change func()) {
 
 func (p *Proxy) accept() {
 	for {
-		conn, err := p.listener.Accept()
+		client, err := p.listener.Accept()
 		if err != nil {
 			return
 		}
-		go p.serve(&faultyConn{Conn: conn, proxy: p})
+		go p.serve(client)
 	}
 }
 
-func (p *Proxy) serve(client *faultyConn) {
-	defer client.Close()
+func (p *Proxy) serve(client net.Conn) {
+	defer p.update(func() {
+		delete(p.conns, client)
+		client.Close()
+	})
 	var target string
 	p.update(func() {
 		p.accepted++
@@ -120,58 +122,53 @@ func (p *Proxy) serve(client *faultyConn) {
 	if target == "" {
 		return
 	}
-	server, err := net.Dial("tcp", target)
+	server, err := p.dial(target)
 	if err != nil {
+		p.hold(client)
 		return
 	}
-	defer server.Close()
-	p.relay(client, server)
+	go p.carry(client, client, server)
+	p.carry(client, server, client)
 }
 
-func relayBytes(client, server io.ReadWriteCloser) {
+// carry moves one direction of client's connection through a delay line, so
+// that a delay costs latency and no bandwidth. It closes both ends when done.
+func (p *Proxy) carry(client, from, to net.Conn) {
+	type chunk struct {
+		data []byte
+		due  time.Time
+	}
+	line := make(chan chunk, 256)
 	go func() {
-		_, _ = io.Copy(server, client) // either end may go at any time
-		server.Close()
+		defer close(line)
+		buffer := make([]byte, 64<<10)
+		for {
+			n, err := from.Read(buffer)
+			if err != nil {
+				return
+			}
+			line <- chunk{bytes.Clone(buffer[:n]), time.Now().Add(time.Duration(p.delay.Load()))}
+		}
 	}()
-	_, _ = io.Copy(client, server)
-}
-
-// faultyConn is a client's connection, under the proxy's current faults.
-type faultyConn struct {
-	net.Conn
-	proxy *Proxy
-}
-
-func (c *faultyConn) Read(b []byte) (int, error) {
-	n, err := c.Conn.Read(b)
-	if !c.hold() {
-		return 0, net.ErrClosed
+	for next := range line {
+		time.Sleep(time.Until(next.due))
+		if p.hold(client) {
+			_, _ = to.Write(next.data) // the other direction notices a dead end
+		}
 	}
-	return n, err
+	p.hold(client)
+	from.Close()
+	to.Close()
 }
 
-func (c *faultyConn) Write(b []byte) (int, error) {
-	c.hold()
-	return c.Conn.Write(b)
-}
-
-func (c *faultyConn) Close() error {
-	c.hold()
-	c.proxy.update(func() { delete(c.proxy.conns, c) })
-	return c.Conn.Close()
-}
-
-// hold waits out a black hole and a delay, and reports whether c is still open.
-func (c *faultyConn) hold() bool {
-	p := c.proxy
+// hold waits out a black hole, and reports whether client has not been cut.
+func (p *Proxy) hold(client net.Conn) bool {
 	p.mu.Lock()
-	_, open := p.conns[c]
-	for open && p.silent {
+	defer p.mu.Unlock()
+	for {
+		if _, open := p.conns[client]; !open || !p.silent {
+			return open
+		}
 		p.changed.Wait()
-		_, open = p.conns[c]
 	}
-	delay := p.delay
-	p.mu.Unlock()
-	time.Sleep(delay)
-	return open
 }
