@@ -30,9 +30,10 @@ demo: build bin/servers
 	bin/servers run --fallback -- bin/orders
 
 # The fault run: for DURATION (such as 5m), or until FAULTS and EVENTS are reached.
+# SEED repeats its draws, and ROLLOVER=1 makes it cross a change of producer id.
 chaos: build
 	go run ./integration/chaos $(if $(DURATION),-duration=$(DURATION)) $(if $(FAULTS),-faults=$(FAULTS)) \
-		$(if $(EVENTS),-events=$(EVENTS)) $(if $(SEED),-seed=$(SEED)) $(ARGS)
+		$(if $(EVENTS),-events=$(EVENTS)) $(if $(SEED),-seed=$(SEED)) $(if $(ROLLOVER),-rollover) $(ARGS)
 
 bench: build
 	go run ./bench $(ARGS)
