@@ -1,5 +1,6 @@
 MODULES := . integration examples bench
 export RELAY_BIN := $(CURDIR)/bin/relay
+export CGO_ENABLED ?= 0
 
 .PHONY: build test lint up down demo chaos bench dist bin/servers
 
