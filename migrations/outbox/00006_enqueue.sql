@@ -201,11 +201,27 @@ END $$;
 
 CALL outbox.pin_plans('outbox.cancel');
 
+ALTER TABLE outbox.scheduled ADD xid xid8 NOT NULL DEFAULT pg_current_xact_id();
+
+-- What the caller's transaction has enqueued so far, for tests. It scans outbox.scheduled.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.enqueued() RETURNS TABLE (id bigint, topic text, key bytea, payload bytea, headers bytea[],
+    idempotency_key text, partition integer, created_at timestamptz, deliver_at timestamptz)
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT id, topic, key, payload, headers, idempotency_key, partition, created_at, NULL
+    FROM outbox.events WHERE xid = pg_current_xact_id_if_assigned() AND created_at = now()
+    UNION ALL
+    SELECT NULL, topic, key, payload, headers, idempotency_key, partition, created_at, deliver_at
+    FROM outbox.scheduled WHERE xid = pg_current_xact_id_if_assigned() AND created_at >= now()
+    ORDER BY id, created_at
+$$;
+-- +goose StatementEnd
+
 -- +goose StatementBegin
 CREATE FUNCTION outbox.grant_writer(role name) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    EXECUTE format('GRANT EXECUTE ON FUNCTION %s, outbox.text_bytes, outbox.refuse, outbox.cancel, outbox.held_back TO %I',
+    EXECUTE format('GRANT EXECUTE ON FUNCTION %s, outbox.text_bytes, outbox.refuse, outbox.cancel, outbox.enqueued, outbox.held_back TO %I',
         (SELECT string_agg(oid::regprocedure::text, ', ') FROM pg_proc
          WHERE pronamespace = 'outbox'::regnamespace AND proname = 'enqueue'), role);
     EXECUTE format('GRANT SELECT ON outbox.pending, outbox.settings TO %I', role);
