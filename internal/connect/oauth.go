@@ -25,6 +25,10 @@ type tokenCache struct {
 	token    *oauth2.Token
 }
 
+func newTokenCache(tokenURL string, scopes []string) *tokenCache {
+	return &tokenCache{endpoint: clientcredentials.Config{TokenURL: tokenURL, Scopes: scopes}, turn: make(chan struct{}, 1)}
+}
+
 // oauthBearer signs in with tokens of the client credentials grant.
 func (s SASL) oauthBearer() (sasl.Mechanism, error) {
 	if endpoint, err := url.Parse(s.TokenURL); err != nil || !keepsSecrets(endpoint) {
@@ -38,10 +42,7 @@ func (s SASL) oauthBearer() (sasl.Mechanism, error) {
 		}
 		extensions[name] = value
 	}
-	cache := &tokenCache{
-		endpoint: clientcredentials.Config{TokenURL: s.TokenURL, Scopes: splitList(s.Scopes)},
-		turn:     make(chan struct{}, 1),
-	}
+	cache := newTokenCache(s.TokenURL, splitList(s.Scopes))
 	return oauth.Oauth(func(ctx context.Context) (oauth.Auth, error) {
 		id, secret, err := s.credentials()
 		if err != nil {

@@ -70,5 +70,5 @@ func readText(path string) (string, error) {
 
 // splitList splits at commas and white space, and drops empty items.
 func splitList(list string) []string {
-	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	return strings.FieldsFunc(unquote(list), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }

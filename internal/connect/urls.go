@@ -11,6 +11,7 @@ import (
 var (
 	scheme   = regexp.MustCompile(`(?i)^postgres(ql)?://`)
 	keywords = regexp.MustCompile(`^[a-z_]+\s*=`)
+	quoted   = regexp.MustCompile(`^"([^"]*)"$|^'([^']*)'$`)
 	comment  = regexp.MustCompile(`\s#.*`)
 	// A URL may hold commas, between hosts, so within a line only a new scheme starts a new entry.
 	nextURL = regexp.MustCompile(`(?i)[\s,;]+(["']?postgres(ql)?://)`)
@@ -23,6 +24,7 @@ func readURLs(list Secret) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	text = unquote(text)
 	if keywords.MatchString(text) && !strings.Contains(text, "://") {
 		if strings.Count(text, "dbname") > 1 && strings.ContainsAny(text, "\r\n") {
 			return nil, fmt.Errorf("%s: several databases must be given as postgres:// URLs", list.Setting)
@@ -53,8 +55,5 @@ func readURLs(list Secret) ([]string, error) {
 
 // unquote drops the quotes that an environment file passes on.
 func unquote(text string) string {
-	if last := len(text) - 1; last > 0 && text[0] == text[last] && (text[0] == '"' || text[0] == '\'') {
-		return text[1:last]
-	}
-	return text
+	return quoted.ReplaceAllString(text, "$1$2")
 }
