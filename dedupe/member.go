@@ -56,7 +56,7 @@ func (m *member) serve(ctx context.Context, session func(context.Context) error)
 		m.fail("the session ended", Failure{Err: err, Attempt: attempt})
 		sleep(ctx, backoff(attempt, m.MaxBackoff))
 	}
-	return nil
+	return nil //nolint:nilerr // A stop is not a failure, whatever it interrupted.
 }
 
 // retry calls try until it succeeds, fails for good, or ctx ends.

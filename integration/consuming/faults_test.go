@@ -105,11 +105,12 @@ func (c *child) String() string {
 	return c.output.String()
 }
 
-// awaitMore waits until the child has printed text once more.
-func (c *child) awaitMore(text string) {
+// awaitCommit waits until a spawned member has committed once more.
+func (c *child) awaitCommit() {
 	c.t.Helper()
+	const text = "committed "
 	before := strings.Count(c.String(), text)
-	rig.Eventually(c.t, "the child to print "+text, func() bool { return strings.Count(c.String(), text) > before })
+	rig.Eventually(c.t, "the child to commit", func() bool { return strings.Count(c.String(), text) > before })
 }
 
 func (b *bed) spawn(env ...string) *child {
@@ -153,14 +154,11 @@ func (b *bed) sessions(condition string) int {
 
 // closeGate returns once a spawned member waits in the middle of a transaction.
 func (b *bed) closeGate() (open func()) {
-	gate, err := b.db.Pool.Begin(b.t.Context())
-	require.NoError(b.t, err)
-	open = func() { _ = gate.Rollback(context.Background()) }
-	b.t.Cleanup(open)
-	_, err = gate.Exec(b.t.Context(), `SELECT pg_advisory_xact_lock(1)`)
+	gate := b.db.Begin()
+	_, err := gate.Exec(b.t.Context(), `SELECT pg_advisory_xact_lock(1)`)
 	require.NoError(b.t, err)
 	rig.Eventually(b.t, "a member at the gate", func() bool { return b.sessions(`wait_event = 'advisory'`) > 0 })
-	return open
+	return func() { require.NoError(b.t, gate.Rollback(b.t.Context())) }
 }
 
 func newCountingBed(t *testing.T) *bed {
@@ -175,7 +173,7 @@ func TestKillsAndRebalancesUnderLoad(t *testing.T) {
 	stopLoad := b.load()
 	victim := b.spawn("MEMBER_INSTANCE=victim")
 	for round := range 4 {
-		victim.awaitMore("committed")
+		victim.awaitCommit()
 		open := func() {}
 		if round%2 == 0 {
 			open = b.closeGate()
@@ -197,7 +195,7 @@ func TestAFrozenMemberIsFencedAndItsLocksAreTaken(t *testing.T) {
 	b := newCountingBed(t)
 	stopLoad := b.load()
 	frozen := b.spawn()
-	frozen.awaitMore("committed")
+	frozen.awaitCommit()
 	open := b.closeGate()
 	frozen.Freeze()
 	open()
@@ -218,7 +216,7 @@ func TestAFrozenMemberIsFencedAndItsLocksAreTaken(t *testing.T) {
 
 	frozen.Thaw()
 	heir.stop()
-	frozen.awaitMore("committed")
+	frozen.awaitCommit()
 	b.requireOnce(stopLoad())
 }
 
@@ -227,11 +225,14 @@ func TestAFrozenMemberIsFencedAndItsLocksAreTaken(t *testing.T) {
 func TestAMemberWhoseTokenIsOverwrittenCommitsNothingUntilItRejoins(t *testing.T) {
 	b := newBed(t, 1)
 	stopLoad := b.load()
+	b.db.Exec(`CREATE FUNCTION token() RETURNS uuid LANGUAGE sql AS 'SELECT owner FROM inbox.offsets';
+		ALTER TABLE effects ADD token uuid DEFAULT token()`)
 	m := b.consume(apply)
 	rig.Eventually(t, "some effects", func() bool { return b.effects() > 0 })
-	b.db.Exec(`SELECT inbox.take_partition($1, $2, 0, NULL, 0)`, b.cfg.Group, b.topic)
+	token := rig.Value[string](b.db, `SELECT owner::text FROM inbox.take_partition($1, $2, 0, NULL, 0)`, b.cfg.Group, b.topic)
 	m.awaitFailure("no longer this member's", 1)
 	b.requireOnce(stopLoad())
+	require.Zero(t, b.db.Int(`SELECT count(*) FROM effects WHERE token = $1`, token))
 }
 
 func TestNoOffsetMovesWhileTheDatabaseIsDown(t *testing.T) {

@@ -41,7 +41,7 @@ func TestABadRecordBlocksOnlyItsOwnPartition(t *testing.T) {
 			return nil
 		}},
 		{"must not commit", func(ctx context.Context, tx pgx.Tx, _ *kgo.Record) error {
-			defer tx.Rollback(ctx)
+			_ = tx.Rollback(ctx)
 			return nil
 		}},
 		{"must not commit", swallowing(`COMMIT`)},

@@ -2,7 +2,6 @@ package consuming_test
 
 import (
 	"bytes"
-	"context"
 	"testing"
 	"time"
 
@@ -99,10 +98,8 @@ func TestClaim(t *testing.T) {
 	b := newBed(t, 1)
 	ctx := t.Context()
 
-	tx, err := b.pool.Begin(ctx)
-	require.NoError(t, err)
-	defer tx.Rollback(context.Background())
-	_, err = dedupe.Claim(ctx, tx, "", b.record(1))
+	tx := b.db.Begin()
+	_, err := dedupe.Claim(ctx, tx, "", b.record(1))
 	require.ErrorContains(t, err, "the group is empty")
 	first, err := dedupe.Claim(ctx, tx, "g", b.record(1))
 	require.NoError(t, err, "a refusal leaves the transaction usable")

@@ -68,22 +68,18 @@ func TestPruningTakesSmallStepsAndHoldsNobodyUp(t *testing.T) {
 	ctx := t.Context()
 	b.cfg.Window = 2 * time.Second
 	b.db.Exec(`ANALYZE inbox.claims`)
-	prune := func(q interface {
-		QueryRow(context.Context, string, ...any) pgx.Row
-	}) (pruned int) {
-		require.NoError(t, q.QueryRow(ctx, `SELECT inbox.prune($1, $2, '1 day')`, b.cfg.Group, b.topic).Scan(&pruned))
+	stalled := b.db.Begin()
+	prune := func() (pruned int) {
+		require.NoError(t, stalled.QueryRow(ctx, `SELECT inbox.prune($1, $2, '1 day')`, b.cfg.Group, b.topic).Scan(&pruned))
 		return pruned
 	}
 
 	// A pruner whose plan dates from the empty table stalls in mid-step.
-	stalled, err := b.db.Pool.Begin(ctx)
-	require.NoError(t, err)
-	defer stalled.Rollback(context.Background())
 	for range 10 {
-		require.Zero(t, prune(stalled))
+		require.Zero(t, prune())
 	}
 	b.addClaims(*expiredClaims, "2 days")
-	require.Equal(t, 1000, prune(stalled))
+	require.Equal(t, 1000, prune())
 	var read int
 	require.NoError(t, stalled.QueryRow(ctx, `SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relid = 'inbox.claims'::regclass`).Scan(&read))
 	require.LessOrEqual(t, read, 2000)

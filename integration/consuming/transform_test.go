@@ -96,6 +96,23 @@ func TestTransformBlocksOnlyThePartitionOfABadRecord(t *testing.T) {
 	b.requireCopies(120, output)
 }
 
+func TestASlowTransformServesEveryPartitionOfABacklog(t *testing.T) {
+	b := newKafkaBed(t, 3)
+	b.send(b.records(0, 6000)...)
+	output := b.kafka.Topic(1)
+	var calls [3]atomic.Int64
+	var hurry atomic.Bool
+	b.transform(func(ctx context.Context, rec *kgo.Record) ([]*kgo.Record, error) {
+		if calls[rec.Partition].Add(1); !hurry.Load() {
+			time.Sleep(200 * time.Millisecond)
+		}
+		return copyTo(output)(ctx, rec)
+	})
+	rig.Eventually(t, "progress on all three", func() bool { return min(calls[0].Load(), calls[1].Load(), calls[2].Load()) > 3 })
+	hurry.Store(true)
+	b.requireCopies(6000, output)
+}
+
 func TestTransformWaitsForAMissingTopicAndSurvivesAHungCall(t *testing.T) {
 	b := newKafkaBed(t, 1)
 	b.cfg.Timeout = 100 * time.Millisecond
@@ -136,7 +153,7 @@ func TestTransformSurvivesKillsAFreezeAndRebalances(t *testing.T) {
 	stopLoad := b.load()
 	victim := b.spawn(env...)
 	for round := range 3 {
-		victim.awaitMore("committed")
+		victim.awaitCommit()
 		release := func() {}
 		if round != 1 {
 			release = hold()
@@ -146,14 +163,14 @@ func TestTransformSurvivesKillsAFreezeAndRebalances(t *testing.T) {
 		victim = b.spawn(env...)
 	}
 
-	victim.awaitMore("committed")
+	victim.awaitCommit()
 	release := hold()
 	victim.Freeze()
 	heir := b.transform(copyTo(outputs...))
 	rig.Eventually(t, "the heir to get work", func() bool { return heir.counts().Handled > 0 })
 	release()
 	victim.Thaw()
-	victim.awaitMore("committed")
+	victim.awaitCommit()
 	require.Regexp(t, "was aborted|end a transaction", victim.String())
 	heir.stop()
 	b.requireCopies(stopLoad(), outputs...)
