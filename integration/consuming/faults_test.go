@@ -117,7 +117,7 @@ func (b *bed) spawn(env ...string) *child {
 	cmd := exec.Command(os.Args[0])
 	cmd.Env = append(os.Environ(), "MEMBER_BROKERS="+strings.Join(b.cfg.Brokers, ","), "MEMBER_GROUP="+b.cfg.Group, "MEMBER_TOPIC="+b.topic)
 	if b.db != nil {
-		cmd.Env = append(cmd.Env, "MEMBER_DATABASE="+b.db.URL)
+		cmd.Env = append(cmd.Env, "MEMBER_DATABASE="+b.pool.Config().ConnString())
 	}
 	cmd.Env = append(cmd.Env, env...)
 	return startChild(b.t, cmd)
@@ -165,6 +165,9 @@ func newCountingBed(t *testing.T) *bed {
 	b := newBed(t, 4)
 	b.db.Exec(`CREATE TABLE counts (part integer PRIMARY KEY, n integer NOT NULL)`)
 	b.cfg.KafkaOptions = []kgo.Opt{shortSession}
+	role := b.db.NewRole() // Ending a predecessor's session must need no superuser.
+	b.db.Exec(`SELECT inbox.grant_access('` + role + `'); GRANT ALL ON counts, effects TO ` + role)
+	b.usePool(b.db.As(role), func(*pgxpool.Config) {})
 	return b
 }
 
