@@ -145,11 +145,12 @@ END $$;
 -- +goose StatementEnd
 
 -- Bytes that a driver sent without a type arrive as text in this form, and would be published as hex.
+-- This and the overloads below run on the caller's search_path, which is cheaper, so they qualify every name.
 -- +goose StatementBegin
 CREATE FUNCTION outbox.text_bytes(argument text, value text) RETURNS bytea LANGUAGE plpgsql AS $$
 BEGIN
-    IF pg_catalog.starts_with(value COLLATE "C", E'\\x') AND pg_catalog.octet_length(value) % 2 = 0
-        AND value COLLATE "C" ~ E'^\\\\x[0-9A-Fa-f]*$' THEN
+    IF pg_catalog.starts_with(value COLLATE pg_catalog."C", E'\\x')
+        AND value COLLATE pg_catalog."C" OPERATOR(pg_catalog.~) E'^\\\\x(?:[0-9A-Fa-f][0-9A-Fa-f])*$' THEN
         PERFORM outbox.refuse(argument, 'is text that looks like hex-encoded bytes', 'Cast the parameter to bytea, as in $1::bytea.');
     END IF;
     RETURN pg_catalog.convert_to(value, 'UTF8');
@@ -172,7 +173,7 @@ CREATE FUNCTION outbox.enqueue(topic text, key anycompatible, payload json, head
     deliver_at timestamptz DEFAULT NULL)
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN outbox.enqueue(topic, key, pg_catalog.convert_to(payload::text, 'UTF8'), headers, idempotency_key, partition, tombstone, deliver_at);
+    RETURN outbox.enqueue(topic, key, pg_catalog.convert_to(payload::pg_catalog.text, 'UTF8'), headers, idempotency_key, partition, tombstone, deliver_at);
 END $$;
 -- +goose StatementEnd
 
@@ -182,7 +183,7 @@ CREATE FUNCTION outbox.enqueue(topic text, key anycompatible, payload jsonb, hea
     deliver_at timestamptz DEFAULT NULL)
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN outbox.enqueue(topic, key, pg_catalog.convert_to(payload::text, 'UTF8'), headers, idempotency_key, partition, tombstone, deliver_at);
+    RETURN outbox.enqueue(topic, key, pg_catalog.convert_to(payload::pg_catalog.text, 'UTF8'), headers, idempotency_key, partition, tombstone, deliver_at);
 END $$;
 -- +goose StatementEnd
 
