@@ -155,6 +155,8 @@ RETURNS name LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     adoption  text := 'outbox.adopted_' || left(encode(sha256(convert_to(source::text, 'UTF8')), 'hex'), 16);
     topic_sql text := quote_literal(topic);
+    key       text := outbox.adopted_column(source, key_column, 'key', json_key);
+    partition text := CASE WHEN partition_column IS NULL THEN 'NULL' ELSE outbox.adopted_column(source, partition_column, 'partition') END;
     payload   text := outbox.adopted_column(source, payload_column, 'payload', json_payload);
     headers   text := format('jsonb_build_array(jsonb_build_object(''key'', ''id'', ''value'', %s))',
                              outbox.adopted_column(source, id_column, 'header'));
@@ -196,8 +198,7 @@ BEGIN
     EXECUTE format('CREATE FUNCTION %s() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS %L',
         adoption, format(E'DECLARE\n    payload bytea := %s;\nBEGIN\n    PERFORM outbox.enqueue(%s, %s, payload,\n        %s,\n'
             '        partition => %s, tombstone => payload IS NULL);\n    RETURN NULL;\nEND',
-            payload, topic_sql, outbox.adopted_column(source, key_column, 'key', json_key), headers,
-            CASE WHEN partition_column IS NULL THEN 'NULL' ELSE outbox.adopted_column(source, partition_column, 'partition') END));
+            payload, topic_sql, key, headers, partition));
     EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', adoption);
     -- Deferred: Debezium publishes in commit order, so an application may insert its event before
     -- it locks the business row, as Hibernate does. At commit it holds every lock that it will take.

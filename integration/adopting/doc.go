@@ -1,0 +1,2 @@
+// Package adopting proves `relay adopt` against the real Debezium.
+package adopting
