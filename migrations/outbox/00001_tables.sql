@@ -29,8 +29,7 @@ CREATE TABLE outbox.events (
     idempotency_key text
 ) PARTITION BY LIST (slot);
 
--- Events that wait for their deliver_at. Each has its own created_at, so it
--- later counts as a transaction of its own.
+-- Events that wait for their deliver_at.
 CREATE TABLE outbox.scheduled (
     deliver_at      timestamptz NOT NULL,
     created_at      timestamptz NOT NULL,
@@ -86,9 +85,13 @@ EXCEPTION WHEN feature_not_supported THEN
 END $$;
 -- +goose StatementEnd
 
-CREATE TABLE outbox.events_0 PARTITION OF outbox.events (PRIMARY KEY (id)) FOR VALUES IN (0);
-CREATE TABLE outbox.events_1 PARTITION OF outbox.events (PRIMARY KEY (id)) FOR VALUES IN (1);
-CREATE TABLE outbox.events_2 PARTITION OF outbox.events (PRIMARY KEY (id)) FOR VALUES IN (2);
+-- A slot is truncated long before a vacuum of its inserts would pay.
+CREATE TABLE outbox.events_0 PARTITION OF outbox.events (PRIMARY KEY (id)) FOR VALUES IN (0)
+    WITH (autovacuum_vacuum_insert_threshold = -1);
+CREATE TABLE outbox.events_1 PARTITION OF outbox.events (PRIMARY KEY (id)) FOR VALUES IN (1)
+    WITH (autovacuum_vacuum_insert_threshold = -1);
+CREATE TABLE outbox.events_2 PARTITION OF outbox.events (PRIMARY KEY (id)) FOR VALUES IN (2)
+    WITH (autovacuum_vacuum_insert_threshold = -1);
 CREATE INDEX events_by_xid ON outbox.events (xid, id);
 
 -- A row for each slot that is wholly published and serves out its retention.

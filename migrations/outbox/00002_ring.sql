@@ -195,8 +195,9 @@ BEGIN
             PERFORM outbox.commit_durably();
             target := outbox.current_slot();
         END IF;
+        -- A created_at of its own makes each a transaction of its own, so one that is parked holds no other back.
         INSERT INTO outbox.events VALUES (
-            nextval('outbox.event_id'), pg_current_xact_id(), event.created_at, event.uuid, event.size,
+            nextval('outbox.event_id'), pg_current_xact_id(), clock_timestamp(), event.uuid, event.size,
             event.partition, target, event.topic, event.key, event.payload, event.headers, event.idempotency_key);
         DELETE FROM outbox.scheduled
         WHERE (deliver_at, created_at, uuid) = (event.deliver_at, event.created_at, event.uuid);

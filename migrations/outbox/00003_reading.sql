@@ -51,6 +51,9 @@ END $$;
 CREATE FUNCTION outbox.has_news(snapshot pg_snapshot, floor bigint) RETURNS boolean
 LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
 BEGIN
+    IF snapshot::text = pg_current_snapshot()::text THEN
+        RETURN false;
+    END IF;
     RETURN EXISTS (SELECT FROM outbox.read_by_xid(outbox.finished_since(snapshot), floor, 9223372036854775807, 1, 1));
 END $$;
 -- +goose StatementEnd

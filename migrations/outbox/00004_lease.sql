@@ -60,16 +60,16 @@ END $$;
 -- +goose StatementEnd
 
 -- Takes the lease if it is free or the caller's own, and returns the state
--- either way. A standby only reads, unless it outranks the holder.
+-- either way. A standby only reads, unless it asks to succeed a holder that it outranks.
 -- +goose StatementBegin
-CREATE FUNCTION outbox.acquire_lease(me text, my_lease uuid, my_priority integer, term interval)
+CREATE FUNCTION outbox.acquire_lease(me text, my_lease uuid, my_priority integer, preempt boolean, term interval)
 RETURNS outbox.relay_state LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     state outbox.relay_state;
 BEGIN
     SELECT * INTO state FROM outbox.state;
     IF state.expires_at > clock_timestamp() AND state.holder <> me
-        AND (my_priority <= state.priority OR state.successor IS NOT NULL OR state.lease IS NULL) THEN
+        AND (NOT preempt OR state.successor IS NOT NULL OR state.lease IS NULL) THEN
         RETURN state;
     END IF;
 
@@ -91,7 +91,7 @@ BEGIN
         state.expires_at := clock_timestamp() + term;
         state.successor := NULL;
         state.activity := 'recovering';
-    ELSIF my_priority > state.priority THEN
+    ELSIF preempt AND my_priority > state.priority THEN
         state.successor := me;
     END IF;
     PERFORM outbox.save_state(state);
@@ -179,6 +179,7 @@ BEGIN
     state.name := my_name;
     state.identity := my_identity;
     state.kafka_cluster := my_kafka_cluster;
+    state.expires_at := clock_timestamp() + (state.expires_at - now()); -- no renewal could get in meanwhile
     PERFORM outbox.save_state(state);
 END $$;
 -- +goose StatementEnd
@@ -203,17 +204,19 @@ CREATE FUNCTION outbox.restart_from_mirror() RETURNS bigint LANGUAGE plpgsql SEC
 DECLARE
     state outbox.relay_state := outbox.lock_state();
 BEGIN
-    IF state.expires_at > clock_timestamp() AND state.fault IS NULL THEN
-        RAISE 'the relay % holds the lease and reports no fault', state.holder
+    -- Beside a sound checkpoint, this would repeat the events that the mirror has not seen yet.
+    IF state.expires_at > clock_timestamp() THEN
+        RAISE 'the relay % holds the lease', state.holder
             USING ERRCODE = 'object_in_use', HINT = 'Stop every relay of this database first.';
+    ELSIF (state.activity = 'stopped' AND state.fault IS NOT NULL) IS NOT TRUE THEN
+        RAISE 'no relay has stopped over a fault, so there is nothing to repair'
+            USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Start a relay: it says if it needs this.';
     END IF;
-    IF state.revision IS NOT NULL THEN
-        state.lease := NULL;
-        state.identity := NULL;
-        state.fault := NULL;
-        PERFORM outbox.save_state(state);
-    END IF;
-    RETURN coalesce(state.last_id, 0);
+    state.lease := NULL;
+    state.identity := NULL;
+    state.fault := NULL;
+    PERFORM outbox.save_state(state);
+    RETURN state.last_id;
 END $$;
 -- +goose StatementEnd
 

@@ -8,16 +8,17 @@
 
 -- Stores the mark that the intent's checkpoint will carry. A database that
 -- loses the intent loses the mark with it, and recovery sees that.
+-- marks holds those of the last checkpoint, of the relay's last write, and of the next checkpoint.
 -- +goose StatementBegin
-CREATE FUNCTION outbox.record_intent(my_lease uuid, mark uuid, next_mark uuid) RETURNS outbox.relay_state
+CREATE FUNCTION outbox.record_intent(my_lease uuid, marks uuid[]) RETURNS outbox.relay_state
 LANGUAGE plpgsql AS $$
 DECLARE
     state outbox.relay_state := outbox.hold_lease(my_lease);
 BEGIN
-    IF state.marks[2] IS DISTINCT FROM mark THEN
+    IF state.marks[2] IS DISTINCT FROM marks[2] THEN
         RAISE 'this database lacks the relay''s last write' USING ERRCODE = 'OX002';
     END IF;
-    state.marks := ARRAY[mark, next_mark];
+    state.marks := ARRAY[marks[1], marks[3]];
     PERFORM outbox.save_state(state);
     RETURN state;
 END $$;
@@ -25,7 +26,7 @@ END $$;
 
 -- transactions is an array of objects with the columns that are read below.
 -- +goose StatementBegin
-CREATE FUNCTION outbox.park(my_lease uuid, mark uuid, next_mark uuid, next_counter bigint, transactions jsonb)
+CREATE FUNCTION outbox.park(my_lease uuid, marks uuid[], next_counter bigint, transactions jsonb)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     missing bigint;
@@ -44,7 +45,7 @@ BEGIN
     )
     SELECT (SELECT sum(events) FROM parked) - (SELECT count(*) FROM copied) INTO missing;
     -- Last, so that a long copy does not keep the lease from being renewed.
-    PERFORM outbox.record_intent(my_lease, mark, next_mark);
+    PERFORM outbox.record_intent(my_lease, marks);
     IF missing <> 0 THEN
         RAISE 'this database lacks events that the relay has read' USING ERRCODE = 'OX002';
     END IF;
@@ -53,11 +54,11 @@ END $$;
 
 -- From here until the outcome is known, operators cannot change these transactions.
 -- +goose StatementBegin
-CREATE FUNCTION outbox.begin_release(my_lease uuid, mark uuid, next_mark uuid, next_counter bigint,
+CREATE FUNCTION outbox.begin_release(my_lease uuid, marks uuid[], next_counter bigint,
     seen_revision bigint, ids bigint[])
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$
 BEGIN
-    IF (outbox.record_intent(my_lease, mark, next_mark)).parked_revision <> seen_revision THEN
+    IF (outbox.record_intent(my_lease, marks)).parked_revision <> seen_revision THEN
         RAISE 'an operator changed the parked transactions' USING ERRCODE = 'OX004';
     END IF;
     UPDATE outbox.parked_transactions SET release_counter = next_counter WHERE id = ANY (ids);

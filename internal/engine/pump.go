@@ -1,0 +1,155 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+const (
+	// An idle relay polls less often the longer it has been idle.
+	minPoll = time.Millisecond
+	maxPoll = 25 * time.Millisecond
+	// commitPeriod is how long a Kafka transaction takes in further batches of a backlog.
+	commitPeriod = 200 * time.Millisecond
+	// keepAlivePeriod keeps the checkpoint near its topic's end, and the transactional id from expiring.
+	keepAlivePeriod = 30 * time.Second
+	heldPoll        = 100 * time.Millisecond // while paused or stalled
+)
+
+// flow is the state of the loop between two steps.
+type flow struct {
+	ahead      chan readResult // the next batch of a backlog, if it is being read
+	idle       bool            // the last read found nothing
+	lastEvent  time.Time
+	lastCommit time.Time
+}
+
+type readResult struct {
+	batch *batch
+	err   error
+}
+
+// pump is the relay's loop. It ends cleanly once stop is done.
+func (t *term) pump(ctx, stop context.Context) error {
+	t.flow = flow{lastEvent: time.Now(), lastCommit: time.Now()}
+	for stop.Err() == nil && !t.requests.Load().Outranked {
+		if err := t.step(ctx); err != nil {
+			return err
+		}
+	}
+	return t.commitOpen(ctx)
+}
+
+func (t *term) step(ctx context.Context) error {
+	requests := t.requests.Load()
+	if requests.Paused {
+		return t.hold(ctx, activityPaused, "")
+	}
+	if t.parking.due(requests) {
+		if err := t.retryParked(ctx, requests); err != nil {
+			return err
+		}
+	}
+	if t.parking.events >= t.config.MaxParkedEvents {
+		return t.hold(ctx, activityStalled, fmt.Sprintf(
+			"the parked events have reached their limit of %d; mend what `relay parked list` shows, or raise the limit", t.config.MaxParkedEvents))
+	}
+	t.report(activityPublishing, "")
+
+	next, err := t.nextBatch(ctx)
+	if next == nil || err != nil {
+		return err
+	}
+	if t.flow.idle = len(next.transactions) == 0 && !next.more; !t.flow.idle {
+		t.flow.lastEvent = time.Now()
+	}
+	if next.more {
+		ahead := make(chan readResult, 1)
+		t.flow.ahead = ahead
+		t.tasks.Go(func() {
+			batch, err := t.reader.read(ctx)
+			ahead <- readResult{batch, err}
+		})
+	}
+	if err := t.publish(ctx, next); err != nil {
+		return err
+	}
+
+	if !next.more || t.patience.timeout > 0 || time.Since(t.open.since) >= commitPeriod {
+		if err := t.commitOpen(ctx); err != nil {
+			return err
+		}
+	}
+	if next.more {
+		return nil
+	}
+	t.working()
+	if t.patience.timeout > 0 {
+		t.patience = patience{}
+		return fmt.Errorf("%w: back to the usual transaction timeout", ErrRestart)
+	}
+	return t.keepAlive(ctx)
+}
+
+// nextBatch returns nil if an idle poll found nothing. When the relay has
+// caught up it does not read ahead: a read just before the send is fresher.
+func (t *term) nextBatch(ctx context.Context) (*batch, error) {
+	if ahead := t.flow.ahead; ahead != nil {
+		t.flow.ahead = nil
+		result := <-ahead
+		return result.batch, result.err
+	}
+	if t.flow.idle {
+		sleep(ctx, min(max(time.Since(t.flow.lastEvent)/16, minPoll), maxPoll))
+		if news, err := t.reader.hasNews(ctx); !news || err != nil {
+			return nil, err
+		}
+	}
+	return t.reader.read(ctx)
+}
+
+// hold publishes nothing for a moment.
+func (t *term) hold(ctx context.Context, activity, why string) error {
+	if err := t.commitOpen(ctx); err != nil {
+		return err
+	}
+	if t.flow.ahead != nil {
+		// Its rows could be erased before the relay goes on.
+		<-t.flow.ahead
+		t.flow.ahead, t.reader = nil, t.newReader()
+	}
+	t.working()
+	t.report(activity, why)
+	if !sleep(ctx, heldPoll) {
+		return ctx.Err()
+	}
+	return t.keepAlive(ctx)
+}
+
+func (t *term) keepAlive(ctx context.Context) error {
+	if time.Since(t.flow.lastCommit) < keepAlivePeriod {
+		return nil
+	}
+	return t.commit(ctx)
+}
+
+// report notes a change of activity.
+func (t *term) report(activity, why string) {
+	if t.activity == activity {
+		return
+	}
+	switch {
+	case activity == activityStalled:
+		t.config.Logger.Warn(activity, "cause", why)
+	case activity == activityPaused || t.activity != "":
+		t.config.Logger.Info(activity)
+	}
+	t.activity = activity
+	t.update(func(s *Stats) {
+		s.Activity, s.Ready = activity, true
+		if t.outage.failures == 0 {
+			s.Fault = why
+		}
+	})
+}

@@ -1,0 +1,136 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/outboxrelay/outbox-relay/internal/cursor"
+)
+
+const repairCheckpoint = "run `relay repair checkpoint` to go on from the position that Postgres recorded"
+
+// recover finds the checkpoint to go on from, and brings the database in line with it.
+func (t *term) recover(ctx context.Context) error {
+	identity, established, err := t.chooseIdentity()
+	if err != nil {
+		return err
+	}
+	t.session, err = t.broker.Open(ctx, Producer{
+		Identity: identity, Source: t.state.Source, Timeout: max(t.config.TransactionTimeout, t.patience.timeout)})
+	if err != nil {
+		return err
+	}
+	identity.Cluster = t.session.Cluster()
+
+	t.committed = t.state.Mirror
+	stored := Identity{Name: identity.Name, Cluster: identity.Cluster}
+	if established {
+		if t.committed, err = t.findCheckpoint(ctx); err != nil {
+			return err
+		}
+		stored = identity
+	}
+	if err := t.settle(ctx, stored); err != nil {
+		return err
+	}
+	if stranded, err := t.store.CountStranded(ctx); err != nil {
+		return err
+	} else if stranded > 0 {
+		return &Fault{Final: true, Remedy: "run `relay repair ids` to renumber them",
+			Err: fmt.Errorf("%d unpublished events have ids at or below the last relayed one, because the sequence outbox.event_id was set back", stranded)}
+	}
+	t.position = t.committed.Cursor
+
+	if !established && !t.config.AtLeastOnce {
+		// An empty checkpoint comes first, so that from the first event on a missing one means loss.
+		t.committed = t.nextCheckpoint()
+		if err := t.session.Commit(ctx, t.committed); err != nil {
+			return err
+		}
+		t.candidate = uuid.Nil
+		if err := t.settle(ctx, identity); err != nil {
+			return err
+		}
+	}
+
+	t.reader = t.newReader()
+	requests, err := t.renew(ctx, nil)
+	t.parking.revision = requests.ParkedRevision
+	t.update(func(s *Stats) { s.LastID = t.position.LastID })
+	if err == nil {
+		t.announce("leading", "name", identity.Name, "identity", identity.ID, "last_id", t.position.LastID)
+	}
+	return err
+}
+
+func (t *term) settle(ctx context.Context, as Identity) error {
+	t.mark = uuid.New()
+	return t.store.Settle(ctx, t.lease, t.committed, t.mark, as)
+}
+
+var notInTopicName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
+
+// chooseIdentity also reports whether Kafka must hold a checkpoint of that identity.
+func (t *term) chooseIdentity() (identity Identity, established bool, err error) {
+	stored := t.state.Identity
+	name := cmp.Or(t.config.Name, stored.Name, notInTopicName.ReplaceAllString(t.state.Database, "_"))
+	switch {
+	case t.config.AtLeastOnce:
+		return Identity{Name: name}, false, nil
+	case stored.ID == uuid.Nil:
+		t.candidate = cmp.Or(t.candidate, uuid.New())
+		return Identity{Name: name, ID: t.candidate}, false, nil
+	case name != stored.Name:
+		return identity, false, &Fault{Final: true,
+			Err:    fmt.Errorf("this database has published under the name %q, not %q", stored.Name, name),
+			Remedy: "keep that name, or " + repairCheckpoint}
+	}
+	return stored, true, nil
+}
+
+// findCheckpoint reads the checkpoint, and checks that it and the database describe one history.
+func (t *term) findCheckpoint(ctx context.Context) (cursor.Checkpoint, error) {
+	mirror := t.state.Mirror
+	found, err := t.session.LastCheckpoint(ctx)
+	if err != nil {
+		return mirror, err
+	}
+	if found == nil {
+		return mirror, &Fault{Final: true, Remedy: repairCheckpoint,
+			Err: fmt.Errorf("this database has published up to id %d, but Kafka has no checkpoint of it: the checkpoint topic was deleted or emptied", mirror.LastID)}
+	}
+
+	// The mirror only ever held what Kafka had committed, so a lower counter is Kafka's loss, whatever its mark.
+	if found.Counter < mirror.Counter {
+		if found.Counter < t.state.OldestCounter {
+			return mirror, &Fault{Final: true, Remedy: repairCheckpoint + ", then `relay verify` and `relay replay` for what is still kept",
+				Err: fmt.Errorf("commits were lost in Kafka: its checkpoint is at id %d but events up to id %d were published, and some of them are no longer kept", found.LastID, mirror.LastID)}
+		}
+		t.config.Logger.Warn("Kafka lost commits; publishing their events again", "from_id", found.LastID, "to_id", mirror.LastID)
+		return *found, nil
+	}
+
+	sameHistory := slices.Contains(t.state.Marks, found.Mark)
+	if sameHistory && found.LastID > mirror.LastID {
+		if sameHistory, err = t.store.HasAnchor(ctx, found.Cursor); err != nil {
+			return mirror, err
+		}
+	}
+	if sameHistory {
+		return *found, nil
+	}
+	if err := t.store.Fork(ctx, t.lease); err != nil {
+		return mirror, err
+	}
+	t.update(func(s *Stats) { s.Forks++ })
+	t.config.Logger.Warn("history changed",
+		"cause", "the database lacks commits that the checkpoint describes: it lost them in a failover or restore, or a clone of it has published",
+		"effect", "going on under a new identity; events after last_id may repeat, with their idempotency keys",
+		"last_id", mirror.LastID, "checkpoint_last_id", found.LastID)
+	return mirror, fmt.Errorf("%w: history forked", ErrRestart)
+}

@@ -1,0 +1,2 @@
+-- Gives up the identity. Locks the state row.
+SELECT outbox.fork($1)

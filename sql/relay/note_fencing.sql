@@ -1,0 +1,2 @@
+-- Records, for `relay doctor`, that the holder of the lease was fenced.
+SELECT outbox.note_fencing()

@@ -1,0 +1,2 @@
+-- Deletes a step of expired keys and parking history. Skips locked rows.
+SELECT outbox.prune()
