@@ -16,6 +16,7 @@ import (
 
 const (
 	connectTimeout = 10 * time.Second
+	poolSize       = 5 // four for a relay, and one for its status
 	escapeHint     = "in a URL's user and password, write @ / ? # % and space as %40 %2F %3F %23 %25 %20"
 )
 
@@ -89,6 +90,12 @@ func (p Postgres) parse(url string) (*pgxpool.Config, error) {
 		if conn.Password, err = p.Password.readLine(); err != nil {
 			return nil, err
 		}
+	}
+	if !strings.Contains(url, "pool_max_conns") {
+		config.MaxConns = poolSize
+	}
+	if !strings.Contains(url, "pool_max_conn_idle_time") {
+		config.MaxConnIdleTime = time.Minute // a standby gives back what it used as the leader
 	}
 	if conn.ConnectTimeout == 0 {
 		conn.ConnectTimeout = connectTimeout
