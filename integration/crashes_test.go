@@ -2,7 +2,6 @@ package integration
 
 import (
 	"math/rand/v2"
-	"strings"
 	"testing"
 	"time"
 
@@ -126,10 +125,11 @@ func TestLeaderLosesItsDatabaseSession(t *testing.T) {
 		link.BlackHole()
 		standby := s.relay()
 		standby.WaitLog(leading)
+		lease := s.lease()
 		link.Heal()
 		leader.WaitLog(standingBy)
 		stop()
 		s.verifyFlowing()
-		require.Equal(t, 1, strings.Count(standby.Log(), leading), "the deposed leader must not fence its successor")
+		require.Equal(t, lease, s.lease(), "the deposed leader must not fence its successor")
 	})
 }

@@ -81,6 +81,11 @@ func (s *scene) relayThrough(p *proxy.Kafka) *rig.Relay {
 	return rig.StartRelay(s.t, rig.Env(s.DB.URL, []string{p.Addr()}))
 }
 
+// lease changes whenever any relay starts a recovery, and so after any fencing.
+func (s *scene) lease() string {
+	return rig.Value[string](s.DB, "SELECT lease::text FROM outbox.state")
+}
+
 // verify requires a clean report, and returns the number of events in it.
 func (s *scene) verify() int {
 	s.t.Helper()

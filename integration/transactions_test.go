@@ -149,13 +149,15 @@ func TestStagingAndProductionShareACluster(t *testing.T) {
 		// The second round recovers from the checkpoint topic that they share.
 		for range 2 {
 			relays := []*rig.Relay{production.relay(), staging.relay()}
-			for range 2 {
-				production.verifyFlowing()
-				staging.verifyFlowing()
+			for _, relay := range relays {
+				relay.WaitLog(leading)
 			}
+			leases := []string{production.lease(), staging.lease()}
+			production.verifyFlowing()
+			staging.verifyFlowing()
+			require.Equal(t, leases, []string{production.lease(), staging.lease()}, "neither may fence the other")
 			for _, relay := range relays {
 				require.Zero(t, relay.Stop())
-				require.Equal(t, 1, strings.Count(relay.Log(), leading), relay.Log())
 				require.NotContains(t, relay.Log(), "history changed")
 			}
 		}
