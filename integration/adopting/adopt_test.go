@@ -144,6 +144,9 @@ func TestMistakesAreNamedAndChangeNothing(t *testing.T) {
 	db.Exec(insertRow, "still adopted")
 	require.Equal(t, []string{"still adopted"}, pendingKeys(db))
 
+	succeed(t, db, "adopt", "outbox", "--publication", "warehouse")
+	require.Equal(t, []string{"everything"}, publishers(db), "an adopted table can still leave a publication")
+
 	bare := rig.NewDatabase(t)
 	require.Contains(t, command(t, bare, "adopt", "outbox").Stderr, "relay migrate")
 }
@@ -162,4 +165,16 @@ func TestLongTransactionDelaysAdoptionButNotWriters(t *testing.T) {
 	require.Zero(t, adoption.Wait(), adoption.Log())
 	db.Exec(insertRow, "after")
 	require.Equal(t, []string{"after"}, pendingKeys(db))
+}
+
+func TestTablesOfAMutedPublicationGoBackTogether(t *testing.T) {
+	t.Parallel()
+	db := newLegacy(t)
+	db.Exec("CREATE TABLE other (LIKE outbox); CREATE PUBLICATION dbz_publication FOR ALL TABLES")
+	db.Exec("SELECT outbox.adopt('outbox', mute_publication => true); SELECT outbox.adopt('other', publication => '')")
+	require.Empty(t, publishers(db))
+	require.Contains(t, command(t, db, "adopt", "outbox", "--undo").Stderr, "published twice")
+	db.Exec("SELECT outbox.unadopt('other', publication => ''); SELECT outbox.unadopt('outbox')")
+	require.Equal(t, []string{"dbz_publication"}, publishers(db))
+	require.True(t, rig.Value[bool](db, "SELECT pubupdate AND pubdelete AND pubtruncate FROM pg_publication"))
 }

@@ -60,12 +60,11 @@ func writerOf(t testing.TB, db *rig.Database) *rig.Database {
 	return rig.Connect(t, db.As(role))
 }
 
-func succeed(t testing.TB, cmd *exec.Cmd, env ...string) string {
+func succeed(t testing.TB, cmd *exec.Cmd, env ...string) {
 	t.Helper()
 	cmd.Env = append(cmd.Environ(), env...)
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s:\n%s", cmd, output)
-	return string(output)
 }
 
 func awaitLockWaiter(t testing.TB, db *rig.Database) {

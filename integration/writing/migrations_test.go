@@ -150,6 +150,21 @@ func TestUpLeavesACurrentOrNewerSchemaAlone(t *testing.T) {
 	require.Contains(t, rig.Run(t, rig.Env(db.URL, nil), "migrate").Stdout, "version 1000")
 }
 
+func TestRelayRunsOnALaterSchemaAndNamesAnEarlierOne(t *testing.T) {
+	t.Parallel()
+	db, kafka := rig.NewDatabase(t), rig.SharedKafka(t)
+	db.Exec(scriptUpTo(t, 1))
+	tooNew := rig.StartRelay(t, rig.Env(db.URL, kafka.Seeds))
+	tooNew.WaitLog("relay migrate")
+	tooNew.Kill()
+
+	topic := kafka.Topic(1)
+	db.Migrate().Exec("CALL outbox.finish_migration(1000)")
+	db.Exec("SELECT outbox.enqueue($1, 1, 'v')", topic)
+	rig.StartRelay(t, rig.Env(db.URL, kafka.Seeds))
+	require.Equal(t, []string{"v"}, rig.Values(kafka.Collect(topic).Wait(1)))
+}
+
 func TestUpgradeNeitherWaitsForWritersNorBlocksThem(t *testing.T) {
 	t.Parallel()
 	db := rig.NewDatabase(t)

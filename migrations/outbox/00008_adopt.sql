@@ -160,9 +160,11 @@ DECLARE
     payload   text := outbox.adopted_column(source, payload_column, 'payload', json_payload);
     headers   text := format('jsonb_build_array(jsonb_build_object(''key'', ''id'', ''value'', %s))',
                              outbox.adopted_column(source, id_column, 'header'));
-    header    text;
+
+    header      text;
     header_name text;
-    changed   name;
+    was_adopted boolean;
+    changed     name;
 BEGIN
     IF (replace(topic, '{}', 'x') COLLATE "C" ~ '^[A-Za-z0-9._-]{1,249}$' AND topic !~ '^outbox-relay[._]') IS NOT TRUE THEN
         RAISE 'topic % cannot give a legal Kafka topic name', coalesce(to_json(topic)::text, 'NULL') USING ERRCODE = 'invalid_parameter_value',
@@ -187,7 +189,8 @@ BEGIN
             headers, outbox.adopted_column(source, trace_column, 'trace context'), '^(traceparent|tracestate)=([^\r\n]+)');
     END IF;
 
-    IF NOT outbox.drop_adoption(source) THEN
+    was_adopted := outbox.drop_adoption(source);
+    IF NOT was_adopted OR coalesce(publication, 'dbz_publication') IN (SELECT pubname FROM outbox.publications_of(source) WHERE pubinsert) THEN
         changed := outbox.leave_publication(source, publication, mute_publication);
     END IF;
     -- A dropped table leaves its function behind.
@@ -214,6 +217,7 @@ CREATE FUNCTION outbox.unadopt(source regclass, publication name DEFAULT NULL) R
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     publishes_inserts boolean;
+    other             regclass;
 BEGIN
     IF NOT outbox.drop_adoption(source) THEN
         RAISE 'table % is not adopted', source USING ERRCODE = 'object_not_in_prerequisite_state';
@@ -230,6 +234,12 @@ BEGIN
         EXECUTE format('ALTER PUBLICATION %I ADD TABLE %s', publication, source);
     END IF;
     IF NOT publishes_inserts THEN
+        SELECT tgrelid INTO other FROM pg_trigger, outbox.publications_of(tgrelid) WHERE tgname = 'outbox_relay' AND pubname = publication;
+        IF FOUND THEN
+            RAISE 'publication "%" also includes the adopted table %, whose inserts would be published twice', publication, other
+                USING ERRCODE = 'object_not_in_prerequisite_state',
+                    HINT = 'Call outbox.unadopt for all of them in one transaction, with publication => '''' for all but the last.';
+        END IF;
         CALL outbox.publish_inserts(publication, true);
     END IF;
     RETURN publication;
