@@ -2,6 +2,7 @@ package adopting_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -62,35 +63,42 @@ const conventionalRows = `
 	UPDATE outbox SET type = 'Changed';
 	DELETE FROM outbox`
 
+var jsonConverters = map[string]string{
+	"key.converter": "org.apache.kafka.connect.json.JsonConverter", "key.converter.schemas.enable": "false",
+	"value.converter": "org.apache.kafka.connect.json.JsonConverter", "value.converter.schemas.enable": "false",
+}
+
 var shapes = map[string]shape{
-	"conventional": {table: debezium.CreateTable, rows: conventionalRows, count: 55},
-	"JsonConverter": {
-		table: debezium.CreateTable, rows: conventionalRows, count: 55,
-		connector: map[string]string{
-			"key.converter": "org.apache.kafka.connect.json.JsonConverter", "key.converter.schemas.enable": "false",
-			"value.converter": "org.apache.kafka.connect.json.JsonConverter", "value.converter.schemas.enable": "false",
-		},
-		flags: "--json-key --json-payload",
+	"conventional":  {table: debezium.CreateTable, rows: conventionalRows, count: 55},
+	"JsonConverter": {table: debezium.CreateTable, rows: conventionalRows, count: 55, connector: jsonConverters, flags: "--json-key --json-payload"},
+	"JsonConverter and tombstones": {
+		table: "CREATE TABLE outbox (id serial PRIMARY KEY, aggregatetype text, aggregateid int, payload text)",
+		rows: `INSERT INTO outbox (aggregatetype, aggregateid, payload) VALUES
+			('ROUTE', NULL, E'\x1f\x7f\b\f\t/\\u00ab\U0010FFFF\U00010000\uFFFD'), ('ROUTE', 1, NULL), ('ROUTE', 2, ' ')`,
+		count:     3,
+		router:    map[string]string{"route.tombstone.on.empty.payload": "true"},
+		connector: jsonConverters,
+		flags:     "--json-key --json-payload --tombstone-on-empty",
 	},
 	"options": {
 		table: `CREATE TYPE mood AS ENUM ('calm'); CREATE DOMAIN account AS bigint;
 			CREATE TABLE outbox (seq bigserial PRIMARY KEY, kind text, owner account, body text, part int,
-				type char(6), mood mood, urgent bool, at timestamp, at_ms timestamp(3), zoned timestamptz, raw bytea, extra jsonb)`,
-		rows: `INSERT INTO outbox (kind, owner, body, part, type, mood, urgent, at, at_ms, zoned, raw, extra) VALUES
-			('ROUTE', 1, ' text ', 3, 'Paid', 'calm', true, '2030-01-02 03:04:05.678901', '2030-01-02 03:04:05.678', '2030-01-02 03:04:05.6+01', repeat('ab', 60)::bytea, '{"a":"b"}'),
-			('ROUTE', -2, '', NULL, 'é"\', NULL, false, '1960-01-02 03:04:05.5', NULL, '2030-01-02Z', '', '[]'),
-			('ROUTE', 3, E' \t\n', 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL),
-			('ROUTE', 4, NULL, NULL, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL),
-			('ROUTE', NULL, '\x00', 5, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)`,
+				type char(6), mood mood, urgent bool, at timestamp, at_ms timestamp(3), zoned timestamptz, extra jsonb)`,
+		rows: `INSERT INTO outbox (kind, owner, body, part, type, mood, urgent, at, at_ms, zoned, extra) VALUES
+			('ROUTE', 1, ' text ', 3, 'Paid', 'calm', true, '2030-01-02 03:04:05.678901', '2030-01-02 03:04:05.678', '2030-01-02 03:04:05.6+01', '{"a":"b"}'),
+			('ROUTE', -2, '', NULL, 'é"\', NULL, false, '1960-01-02 03:04:05.5', NULL, '2030-01-02Z', '[]'),
+			('ROUTE', 3, E' \t\n', 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL),
+			('ROUTE', 4, NULL, NULL, '', NULL, NULL, NULL, NULL, NULL, NULL),
+			('ROUTE', NULL, '\x00', 5, NULL, NULL, NULL, NULL, NULL, NULL, NULL)`,
 		count: 5,
 		router: map[string]string{
 			"table.field.event.id": "seq", "table.field.event.key": "owner", "table.field.event.payload": "body", "route.by.field": "kind",
 			"route.tombstone.on.empty.payload": "true",
 			"table.fields.additional.placement": "type:header:eventType,mood:header,urgent:header,at:header,at_ms:header,zoned:header," +
-				"raw:header,extra:header,part:partition",
+				"extra:header,part:partition",
 		},
 		flags: "--id-column seq --key-column owner --payload-column body --route-column kind --tombstone-on-empty --partition-column part " +
-			"--header-columns type:eventType,mood,urgent,at,at_ms,zoned --header-columns raw,extra",
+			"--header-columns type:eventType,mood,urgent,at,at_ms,zoned --header-columns extra",
 	},
 	"bytes": {
 		table: "CREATE TABLE outbox (id uuid PRIMARY KEY, aggregatetype text, aggregateid uuid, payload bytea)",
@@ -119,9 +127,7 @@ func (s site) compare(t *testing.T, shape shape) {
 	for name, value := range shape.router {
 		connector.Settings["transforms.outbox."+name] = value
 	}
-	for name, value := range shape.connector {
-		connector.Settings[name] = value
-	}
+	maps.Copy(connector.Settings, shape.connector)
 	kafka.CreateTopic(topic, 7)
 	succeed(t, db, flags...)
 	require.NoError(t, s.worker.Start(t.Context(), connector))

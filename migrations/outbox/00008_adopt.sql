@@ -3,6 +3,28 @@
 
 -- +goose Up
 
+-- A string as Kafka Connect's JsonConverter writes it. Unlike Postgres, that escapes in
+-- upper case, and escapes characters past U+FFFF. Other bytes would choose another partition.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.connect_json(value text) RETURNS text
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    quoted text COLLATE "C" := to_json(value)::text;
+BEGIN
+    IF quoted !~ E'\\\\u|[\\U00010000-\\U0010FFFF]' THEN
+        RETURN quoted;
+    END IF;
+    RETURN (
+        SELECT string_agg(CASE
+            WHEN part[1] IS NOT NULL THEN E'\\u' || upper(part[1])
+            WHEN part[2] IS NOT NULL THEN E'\\u' || upper(to_hex(55296 + (ascii(part[2]) - 65536) / 1024))
+                                       || E'\\u' || upper(to_hex(56320 + ascii(part[2]) % 1024))
+            ELSE part[3] END, '' ORDER BY position)
+        FROM regexp_matches(quoted, E'\\\\u(....)|([\\U00010000-\\U0010FFFF])|(\\\\.|[^\\\\\\U00010000-\\U0010FFFF]+)', 'g')
+            WITH ORDINALITY AS parts (part, position));
+END $$;
+-- +goose StatementEnd
+
 -- An expression for a column of the new row, as Kafka Connect would render it.
 -- A key or payload is bytea; a header is text; a partition is an integer.
 -- +goose StatementBegin
@@ -39,7 +61,6 @@ BEGIN
         WHEN kind = 'string' THEN format('CASE WHEN %1$s IS NOT NULL THEN concat(%1$s) END', value)
         WHEN kind IN ('integer', 'bool') THEN value || '::text'
         WHEN purpose <> 'header' THEN NULL
-        WHEN kind = 'bytea' THEN format('replace(encode(%s, ''base64''), chr(10), '''')', value)
         WHEN kind = 'timestamp' THEN format('floor(extract(epoch FROM %s) * %s)::text', value,
             (SELECT CASE WHEN atttypmod BETWEEN 0 AND 3 THEN 1000 ELSE 1000000 END
              FROM pg_attribute WHERE attrelid = source AND attname = column_name))
@@ -49,8 +70,8 @@ BEGIN
         RAISE 'column "%" of % is of type %, which cannot be the %', column_name, source, base.oid::regtype, purpose
             USING ERRCODE = 'datatype_mismatch', HINT = 'Write a trigger of your own that calls outbox.enqueue.';
     END IF;
-    IF as_json AND kind = 'string' THEN
-        value := format('to_json(%s)::text', value);
+    IF as_json THEN
+        value := format(CASE kind WHEN 'string' THEN 'coalesce(outbox.connect_json(%s), ''null'')' ELSE 'coalesce(%s, ''null'')' END, value);
     END IF;
     RETURN CASE WHEN purpose IN ('key', 'payload') THEN format('convert_to(%s, ''UTF8'')', value) ELSE value END;
 END $$;
