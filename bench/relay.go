@@ -1,0 +1,61 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+)
+
+var relay = &side{
+	name:  relayName,
+	store: &store{install: migrateOutbox, insert: "SELECT outbox.enqueue({topic}, {key}, {payload})", binary: true},
+	start: startRelayOnCopy,
+}
+
+// relayCommand gives the binary its two required settings and a free port, and nothing else.
+func relayCommand(db *database, at *site, args ...string) *exec.Cmd {
+	cmd := exec.Command(db.lab.relayBin, args...)
+	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "RELAY_") }),
+		"RELAY_DATABASE_URL="+db.urlFrom(at), "RELAY_BROKERS="+strings.Join(at.sideSeeds, ","), "RELAY_LISTEN=127.0.0.1:0")
+	return cmd
+}
+
+func migrateOutbox(_ context.Context, db *database) error {
+	if out, err := relayCommand(db, db.lab.home, "migrate").CombinedOutput(); err != nil {
+		return fmt.Errorf("relay migrate: %w\n%s", err, out)
+	}
+	return nil
+}
+
+func (l *lab) spawnRelay(db *database, at *site) (*process, error) {
+	return l.spawn(relayCommand(db, at, append([]string{"run"}, l.relayArgs...)...))
+}
+
+// checkpointTopic is that of a relay on its default name.
+func checkpointTopic(db *database) string { return "outbox-relay." + db.name }
+
+// startRelayOnCopy leaves the job's database unread, so that every run meets the same backlog.
+func startRelayOnCopy(ctx context.Context, j job) (*publisher, error) {
+	db, err := j.lab.createDatabase(ctx, j.db.name)
+	if err != nil {
+		return nil, err
+	}
+	running, err := j.lab.spawnRelay(db, j.site)
+	if err != nil {
+		db.drop(ctx)
+		return nil, err
+	}
+	stop := func() {
+		running.stop()
+		db.drop(ctx)
+		j.site.deleteTopics(ctx, checkpointTopic(db))
+	}
+	if err := running.awaitOutput(ctx, "leading"); err != nil {
+		stop()
+		return nil, err
+	}
+	return &publisher{running.Pid(), db, running.failure, stop}, nil
+}
