@@ -90,12 +90,12 @@ func (l *lab) recordEnqueue(ctx context.Context, pool *pgxpool.Pool, size, event
 	if keyed {
 		name += ", with idempotency keys"
 	}
-	messages := make([]outbox.Message, events)
+	p, messages := payloadsOf(size), make([]outbox.Message, events)
 	return repeat(l.runs, func() error {
 		var calls []time.Duration
-		for began := time.Now(); len(calls) < l.scaled(3) || time.Since(began) < 200*time.Millisecond; {
+		for began := time.Now(); len(calls) < 3 || time.Since(began) < 200*time.Millisecond; {
 			for i := range messages {
-				key, payload := payloadsOf(size).event(len(calls)*events + i)
+				key, payload := p.event(len(calls)*events + i)
 				messages[i] = outbox.Message{Topic: "orders", Key: []byte(key), Value: payload}
 				if keyed {
 					messages[i].IdempotencyKey = uniqueName()
