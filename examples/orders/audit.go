@@ -41,7 +41,7 @@ func doBooks(ctx context.Context, s *stage, mail *mailbox) (b books, _ error) {
 	return b, errors.Join(ordersErr, reservationsErr,
 		s.orders.QueryRow(ctx, `SELECT (SELECT sum($1 - cents) FROM customers),
 			(SELECT coalesce(sum(quantity), 0) FROM orders WHERE status = 'confirmed')`, openingCents).Scan(&b.centsTaken, &b.unitsConfirmed),
-		s.inventory.QueryRow(ctx, `SELECT (SELECT sum($1 - quantity) FROM stock),
+		s.inventory.QueryRow(ctx, `SELECT (SELECT $1 - sum(quantity) FROM stock),
 			(SELECT coalesce(sum(cents), 0) FROM reservations)`, s.openingStock).Scan(&b.unitsGone, &b.centsReserved))
 }
 

@@ -77,7 +77,7 @@ func runDemo(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	fmt.Println()
+	heading("7. The audit of commit-then-send, which is allowed to fail")
 	naive.print()
 
 	heading("Paid orders that were neither reserved nor refunded")

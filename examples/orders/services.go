@@ -75,7 +75,7 @@ func servePayments(ctx context.Context, pool *pgxpool.Pool, orders shop.Orders) 
 		return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error { return orders.Pay(ctx, tx, order) })
 	}
 	if os.Getenv("SHOP_NAIVE") == "true" {
-		kafka, err := kgo.NewClient(seeds())
+		kafka, err := kgo.NewClient(seeds(), kgo.ProducerLinger(0)) // Sends at once, which is its best chance.
 		if err != nil {
 			return err
 		}

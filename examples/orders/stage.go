@@ -41,7 +41,7 @@ const (
 type stage struct {
 	name         string
 	topics       shop.Topics
-	openingStock int // of each SKU: about nine tenths of the demand
+	openingStock int // of all SKUs
 	kafka        *kadm.Client
 	orders       *pgxpool.Pool
 	inventory    *pgxpool.Pool
@@ -67,7 +67,7 @@ func seeds() kgo.Opt {
 // context of play ends if a process dies by itself.
 func withStage(ctx context.Context, naive bool, play func(context.Context, *stage) error) (err error) {
 	name := "shop_" + strings.ToLower(rand.Text()[:8])
-	s := &stage{name: name, topics: topicsOf(name), openingStock: max(5, *orderCount*2*9/10/skus)}
+	s := &stage{name: name, topics: topicsOf(name)}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	defer func() {
@@ -129,10 +129,14 @@ func (s *stage) createDatabases(ctx context.Context) (err error) {
 			openingCents, customers, skus, declinedOrder, scriptedOrders+*orderCount))
 	})
 	both.Go(func() error {
+		// The first few SKUs run out one after another, so refunds meet the kills too.
 		return install(ctx, s.inventory, shop.InventorySchema+fmt.Sprintf(`;
-			INSERT INTO stock SELECT 'sku-' || n, %d FROM generate_series(0, %d - 1) n`, s.openingStock, skus))
+			INSERT INTO stock SELECT 'sku-' || n, 5 + n * %d FROM generate_series(0, %d - 1) n`, *orderCount/skus/2, skus))
 	})
-	return both.Wait()
+	if err := both.Wait(); err != nil {
+		return err
+	}
+	return s.inventory.QueryRow(ctx, `SELECT sum(quantity) FROM stock`).Scan(&s.openingStock)
 }
 
 func install(ctx context.Context, pool *pgxpool.Pool, schema string) error {
