@@ -62,7 +62,7 @@ function showCharts(databases, history) {
     backlog ? `events waiting; the oldest for ${duration(oldest)}` : "events waiting",
     history, { keys: ["backlog"], label: compact, least: 10 });
   showFigure("latency", latest ? duration(latest.lag) : unknown,
-    latest ? `worst from enqueue to Kafka; a commit (grey) takes ${duration(latest.commit)}` : "nothing published here just now",
+    latest ? `at worst, from enqueue; commit (grey) ${duration(latest.commit)}` : "nothing published here just now",
     history, { keys: ["lag", "commit"], label: duration, least: 0.02 });
 }
 
