@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"strings"
@@ -36,7 +35,7 @@ func survey(action func(context.Context, *cli.Command, connect.Database) error) 
 			return err
 		}
 		var failures []error
-		var verdict error
+		var reported error
 		for i, db := range all {
 			if i > 0 && !cmd.Bool("json") {
 				fmt.Println()
@@ -45,7 +44,7 @@ func survey(action func(context.Context, *cli.Command, connect.Database) error) 
 			case errors.As(err, new(usageError)):
 				return err
 			case errors.Is(err, errReported):
-				verdict = err
+				reported = err
 			case err != nil:
 				failures = append(failures, fmt.Errorf("%s: %w", db.Name, err))
 			}
@@ -53,7 +52,7 @@ func survey(action func(context.Context, *cli.Command, connect.Database) error) 
 		if failures != nil {
 			return errors.Join(failures...)
 		}
-		return verdict
+		return reported
 	}
 }
 
@@ -79,57 +78,6 @@ func explainToOperator(err error) error {
 	return errors.New(refusal.Message)
 }
 
-func topicFlag(name, usage string, required bool) *cli.StringFlag {
-	return &cli.StringFlag{Name: name, Usage: usage, Required: required, OnlyOnce: true, Config: cli.StringConfig{TrimSpace: true},
-		Validator: func(topic string) error {
-			if topic == "" {
-				return errors.New("the topic is empty")
-			}
-			return nil
-		}}
-}
-
-func topicsFlag(usage string) *cli.StringSliceFlag {
-	return &cli.StringSliceFlag{Name: "topic", Usage: usage, Config: cli.StringConfig{TrimSpace: true}}
-}
-
-// chosenTopics reads topicsFlag. Nil means all, so a list that is set but empty is refused.
-func chosenTopics(cmd *cli.Command) (topics []string, err error) {
-	for _, topic := range cmd.StringSlice("topic") {
-		if topic != "" {
-			topics = append(topics, topic)
-		}
-	}
-	if topics == nil && cmd.IsSet("topic") {
-		return nil, usagef("--topic names no topic")
-	}
-	return topics, nil
-}
-
-func keyFlags() []cli.Flag {
-	return []cli.Flag{
-		&cli.StringFlag{Name: "key", Usage: "the record `KEY`, as text; that is how integer and uuid keys are stored", OnlyOnce: true},
-		&cli.StringFlag{Name: "key-base64", Usage: "a binary record key, in `BASE64`", OnlyOnce: true},
-	}
-}
-
-// chosenKey reads keyFlags. It returns nil if neither is set.
-func chosenKey(cmd *cli.Command) ([]byte, error) {
-	switch {
-	case cmd.IsSet("key") && cmd.IsSet("key-base64"):
-		return nil, usagef("give --key or --key-base64, not both")
-	case cmd.IsSet("key"):
-		return []byte(cmd.String("key")), nil
-	case cmd.IsSet("key-base64"):
-		key, err := base64.StdEncoding.DecodeString(strings.TrimSpace(cmd.String("key-base64")))
-		if err != nil {
-			return nil, usagef("--key-base64: %w", err)
-		}
-		return key, nil
-	}
-	return nil, nil
-}
-
 func notNegative[T int | int32 | int64 | time.Duration](value T) error {
 	if value < 0 {
 		return errors.New("it is negative")
@@ -153,3 +101,31 @@ func age(d time.Duration) time.Duration {
 }
 
 func moment(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// verdict ends a command that has printed its report, with the error of printing it.
+func verdict(printing error, faultFound bool) error {
+	if printing == nil && faultFound {
+		return errReported
+	}
+	return printing
+}
+
+// phases shows a progress bar for each phase of long work, one after the other.
+type phases struct {
+	name string
+	bar  *terminal.Progress
+}
+
+func (p *phases) update(phase string, done, total int64) {
+	if phase != p.name {
+		p.done()
+		p.name, p.bar = phase, terminal.NewProgress(phase)
+	}
+	p.bar.Update(done, total)
+}
+
+func (p *phases) done() {
+	if p.bar != nil {
+		p.bar.Done()
+	}
+}

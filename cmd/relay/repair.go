@@ -21,7 +21,7 @@ func init() {
 			Description: "For a deleted checkpoint topic, a move to another Kafka cluster, or a new RELAY_NAME. First make sure\n" +
 				"that RELAY_BROKERS is the cluster that you mean. Events published after the recorded position, normally\n" +
 				"at most a second's worth, are published again with their original idempotency keys.\n" +
-				"It refuses while a healthy relay leads.",
+				"It refuses unless the last relay has stopped over a fault.",
 			Action: operate(repairCheckpoint),
 		}, {
 			Name:  "ids",

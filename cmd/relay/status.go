@@ -37,10 +37,7 @@ func status(ctx context.Context, cmd *cli.Command, db connect.Database) error {
 		Database string `json:"database"`
 		admin.StatusReport
 	}{db.Name, s}
-	if err := report(cmd, value, func(p *terminal.Printer) { printStatus(p, db.Name, s) }); err != nil || s.Fault == "" {
-		return err
-	}
-	return errReported
+	return verdict(report(cmd, value, func(p *terminal.Printer) { printStatus(p, db.Name, s) }), s.Fault != "")
 }
 
 func printStatus(p *terminal.Printer, database string, s admin.StatusReport) {

@@ -3,8 +3,10 @@ package admin
 import (
 	"cmp"
 	"context"
+	"regexp"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -15,8 +17,9 @@ var stateSQL = sqlfiles.Statement("admin/state")
 
 // State says who publishes the outbox, and how far the database knows that it has come.
 type State struct {
-	// Name, Identity, Source and KafkaCluster are empty until a relay has stored them.
-	Name, Identity, Source, KafkaCluster string
+	// These are zero until a relay has stored them. Identity stays zero in at-least-once mode.
+	Name, KafkaCluster string
+	Identity, Source   uuid.UUID
 
 	LastID   int64
 	Snapshot string
@@ -32,5 +35,12 @@ func ReadState(ctx context.Context, pool *pgxpool.Pool) (State, error) {
 	return pgx.CollectExactlyOneRow(rows, pgx.RowToStructByPos[State])
 }
 
+var notInTopicName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
+
 // RelayName is the name that a relay configured with name would publish under.
-func (s State) RelayName(name string) string { return cmp.Or(name, s.Name, s.Database) }
+func (s State) RelayName(name string) string {
+	return cmp.Or(name, s.Name, notInTopicName.ReplaceAllString(s.Database, "_"))
+}
+
+// Established reports whether Kafka must hold a checkpoint of this outbox.
+func (s State) Established() bool { return s.Identity != uuid.Nil }

@@ -1,0 +1,156 @@
+package replay
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/outboxrelay/outbox-relay/internal/admin"
+	"github.com/outboxrelay/outbox-relay/internal/inspect"
+	"github.com/outboxrelay/outbox-relay/internal/kafka"
+)
+
+// Header marks each replayed record. Its value is the replay's id.
+const Header = "outbox-replay"
+
+const (
+	// A default broker's message.max.bytes, and room for the largest event.
+	defaultBatchLimit, hugeBatchLimit = 1048588, 17 << 20
+	abortTimeout                      = 2 * time.Second
+)
+
+type producer struct {
+	Config
+	client      *kgo.Client
+	closeClient func()
+	admin       *kadm.Client
+	source      uuid.UUID
+	marker      kgo.RecordHeader
+
+	partitions  map[string]int32
+	batchLimits sync.Map // by topic; the client reads it
+	open        bool     // a Kafka transaction
+}
+
+func newProducer(ctx context.Context, config Config, state admin.State, id string) (p *producer, err error) {
+	if strings.HasPrefix(config.To, kafka.CheckpointTopic("")) || strings.HasPrefix(config.To, "__") {
+		return nil, fmt.Errorf("the topic %s belongs to the relay or to Kafka", config.To)
+	}
+	p = &producer{Config: config, source: state.Source, marker: kgo.RecordHeader{Key: Header, Value: []byte(id)}, partitions: map[string]int32{}}
+	options := append(kafka.ProducerOptions(), kgo.ProducerBatchMaxBytesFn(func(topic string) int32 {
+		limit, _ := p.batchLimits.LoadOrStore(topic, int32(defaultBatchLimit))
+		return limit.(int32)
+	}))
+	if !config.AtLeastOnce {
+		// One id for all replays, so that the next aborts what a killed one left open.
+		options = append(options, kgo.TransactionalID(kafka.TransactionalID(state.RelayName(""), state.Identity)+".replay"),
+			kgo.TransactionTimeout(config.TransactionTimeout))
+	}
+	if p.client, err = inspect.NewClient(config.KafkaOptions, options...); err != nil {
+		return nil, err
+	}
+	p.closeClient, p.admin = sync.OnceFunc(p.client.Close), kadm.NewClient(p.client)
+	if err = inspect.RequireCluster(ctx, p.admin, state.KafkaCluster); err == nil && config.To != "" {
+		err = p.lookUp(ctx, config.To)
+	}
+	if err != nil {
+		p.closeClient()
+		return nil, err
+	}
+	return p, nil
+}
+
+// lookUp makes sure that a topic exists, and learns how large a batch it takes.
+func (p *producer) lookUp(ctx context.Context, topic string) error {
+	if p.partitions[topic] > 0 {
+		return nil
+	}
+	details, err := p.admin.ListTopics(ctx, topic)
+	if err = cmp.Or(err, details[topic].Err); err != nil {
+		return fmt.Errorf("topic %s: %w", topic, err)
+	}
+	p.partitions[topic] = int32(len(details[topic].Partitions))
+	described, _ := p.admin.DescribeTopicConfigs(ctx, topic) // without the ACL for it, the default limit holds
+	for _, resource := range described {
+		if limit, err := strconv.ParseInt(inspect.Settings(resource)["max.message.bytes"], 10, 32); err == nil {
+			p.batchLimits.Store(topic, int32(min(max(limit, 512), hugeBatchLimit)))
+		}
+	}
+	return nil
+}
+
+// within closes the client if requests outlast ctx or a timeout, since a batch that was sent ignores its context.
+func (p *producer) within(ctx context.Context, timeout time.Duration, requests func(context.Context) error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer from Kafka within %s", timeout))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(abortTimeout, p.closeClient) })()
+	switch err := requests(ctx); {
+	case errors.Is(err, kerr.ProducerFenced), errors.Is(err, kerr.InvalidProducerEpoch):
+		return fmt.Errorf("another replay of this database has started, or a transaction outlasted --transaction-timeout: %w", err)
+	case err != nil:
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
+}
+
+// send returns once Kafka has taken all of the events.
+func (p *producer) send(ctx context.Context, retained []admin.Retained) error {
+	events := admin.Events(retained)
+	for i := range events {
+		e := &events[i]
+		e.Topic = cmp.Or(p.To, e.Topic)
+		if err := p.lookUp(ctx, e.Topic); err != nil {
+			return err
+		}
+		if p.To != "" && e.Partition > 0 {
+			e.Partition %= p.partitions[p.To]
+		}
+	}
+	return p.within(ctx, p.TransactionTimeout, func(ctx context.Context) error {
+		if !p.open && !p.AtLeastOnce {
+			if err := p.client.BeginTransaction(); err != nil {
+				return err
+			}
+			p.open = true
+		}
+		built, records := kafka.Records(events, p.source), make([]*kgo.Record, len(events))
+		for i := range built {
+			records[i] = &built[i]
+			records[i].Headers = append(records[i].Headers, p.marker)
+		}
+		for _, result := range p.client.ProduceSync(ctx, records...) {
+			if result.Err != nil {
+				return fmt.Errorf("topic %s: %w", result.Record.Topic, result.Err)
+			}
+		}
+		return nil
+	})
+}
+
+func (p *producer) commit(ctx context.Context) error {
+	if !p.open {
+		return nil
+	}
+	p.open = false
+	return p.within(ctx, p.TransactionTimeout, func(ctx context.Context) error { return p.client.EndTransaction(ctx, kgo.TryCommit) })
+}
+
+// close aborts an open transaction, which would hold consumers back until its timeout.
+func (p *producer) close(ctx context.Context) {
+	if p.open {
+		_ = p.within(context.WithoutCancel(ctx), abortTimeout, func(ctx context.Context) error { // Kafka aborts it otherwise
+			return p.client.EndTransaction(ctx, kgo.TryAbort)
+		})
+	}
+	p.closeClient()
+}
