@@ -1,8 +1,10 @@
 package writing_test
 
 import (
+	"flag"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -27,6 +29,10 @@ func TestWritingPageRunsOrQuotesTestedCode(t *testing.T) {
 		switch {
 		case snippet.Source != "":
 			require.Contains(t, writing.Unindent(readFile(t, snippet.Source)), snippet.Code)
+		case strings.HasPrefix(snippet.Code, "go test ./integration/writing "):
+			for _, name := range regexp.MustCompile(` -(\S+) \d`).FindAllStringSubmatch(snippet.Code, -1) {
+				require.NotNil(t, flag.Lookup(name[1]), name[0])
+			}
 		case snippet.Language != "sql":
 			t.Fatalf("name the tested file that this comes from:\n%s", snippet.Code)
 		case strings.Contains(snippet.Code, "; -- "):

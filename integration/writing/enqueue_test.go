@@ -93,7 +93,7 @@ func TestSizeLimitIsExactAndCanBeRaised(t *testing.T) {
 	const call = "SELECT outbox.enqueue(repeat('t', 249), 'k', repeat('v', $1))"
 	writer.Exec(call, 1047999)
 	require.Contains(t, refusal(t, writer, call, 1048000).Message, "1048001 bytes")
-	db.Exec("INSERT INTO outbox.setting_overrides (max_event_bytes) VALUES (2000000)")
+	db.Exec("SELECT outbox.configure(max_event_bytes => 2000000)")
 	writer.Exec(call, 1999999)
 	require.Contains(t, refusal(t, writer, call, 2000000).Message, "limit of 2000000")
 }

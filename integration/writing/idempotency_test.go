@@ -98,7 +98,7 @@ func TestKeysExpire(t *testing.T) {
 	db.Exec(enqueueOnce, "day")
 	require.True(t, rig.Value[bool](db, "SELECT expires_at = created_at + '24 hours' FROM outbox.idempotency_keys, outbox.pending"))
 
-	db.Exec("INSERT INTO outbox.setting_overrides (idempotency_window) VALUES ('1 microsecond')")
+	db.Exec("SELECT outbox.configure(idempotency_window => '1 microsecond')")
 	require.True(t, rig.Value[bool](db, enqueueOnce, "moment"))
 	require.True(t, rig.Value[bool](db, "SELECT outbox.enqueue('t', 'k', 'other content', NULL, 'moment')"))
 	require.False(t, rig.Value[bool](db, enqueueOnce, "day"))

@@ -156,7 +156,7 @@ func TestPackageDrawsTheSizeLimitWhereSQLDoes(t *testing.T) {
 		require.NoError(t, err)
 		run(t, tx, "ROLLBACK TO measure")
 	}
-	run(t, tx, "INSERT INTO outbox.setting_overrides (max_event_bytes) VALUES (2000000)")
+	run(t, tx, "SELECT outbox.configure(max_event_bytes => 2000000)")
 	_, err := outbox.Enqueue(t.Context(), tx, message(1, 1999999))
 	require.NoError(t, err)
 }
