@@ -7,7 +7,8 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN GOOS="$TARGETOS" GOARCH="$TARGETARCH" go build -trimpath -ldflags "-s -w -X main.version=$VERSION" -o /relay ./cmd/relay
+RUN GOOS="$TARGETOS" GOARCH="$TARGETARCH" \
+    go build -trimpath -tags urfave_cli_no_template -ldflags "-s -w -X main.version=$VERSION" -o /relay ./cmd/relay
 
 FROM gcr.io/distroless/static-debian12:nonroot
 COPY --from=build /relay /usr/local/bin/relay
