@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -21,7 +22,12 @@ import (
 	"github.com/outboxrelay/outbox-relay/relay"
 )
 
-const defaultListen = "127.0.0.1:9718"
+const (
+	defaultListen = "127.0.0.1:9718"
+	// Against Go's 100, this trades a little CPU for less memory in a
+	// drain. A memory limit would instead thrash once large events outgrew it.
+	gcPercent = 50
+)
 
 func init() {
 	register(&cli.Command{
@@ -45,6 +51,9 @@ func init() {
 }
 
 func run(ctx context.Context, cmd *cli.Command) error {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	all, err := databases(cmd)
 	if err != nil {
 		return err
