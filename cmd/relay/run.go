@@ -95,6 +95,9 @@ func durationSetting(cmd *cli.Command, name string) (time.Duration, error) {
 	if text == "" {
 		return 0, nil
 	}
+	if strings.HasSuffix(cmd.String(name), "M") {
+		return 0, usagef("--%s %q could be minutes or months; write m for minutes, or use hours", name, cmd.String(name))
+	}
 	if strings.Trim(text, "0123456789") == "" {
 		text += "s"
 	}

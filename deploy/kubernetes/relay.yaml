@@ -47,7 +47,7 @@ spec:
             - {name: secrets, mountPath: /secrets, readOnly: true}
           resources:
             requests: {cpu: 100m, memory: 64Mi}
-            limits: {memory: 256Mi}
+            limits: {memory: 256Mi} # for many databases, see Sizing in docs/deploying.md
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -46,10 +46,10 @@ func (d process) get(path string) (status int, body string) {
 	return reply.StatusCode, string(text)
 }
 
-func (d process) waitStatus(path string, want int) {
+func (d process) waitReadiness(want int) {
 	d.t.Helper()
-	rig.Eventually(d.t, path+" to answer "+http.StatusText(want), func() bool {
-		status, _ := d.get(path)
+	rig.Eventually(d.t, "/readyz to answer "+http.StatusText(want), func() bool {
+		status, _ := d.get("/readyz")
 		return status == want
 	})
 }

@@ -69,7 +69,8 @@ func publish(t *testing.T) (commit string, env []string) {
 	tool(t, repository, env, "git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "--quiet", "--message=Publish")
 
 	// Dependencies come from the module cache, where go.sum has already checked them.
-	tool(t, tree, []string{"GOWORK=off"}, "go", "list", "-m", "all")
+	tool(t, tree, []string{"GOWORK=off"}, "go", "mod", "download")
+	tool(t, tree, []string{"GOWORK=off"}, "go", "mod", "graph")
 	downloads := filepath.Join(strings.TrimSpace(tool(t, tree, nil, "go", "env", "GOMODCACHE")), "cache/download")
 	return strings.TrimSpace(tool(t, repository, env, "git", "rev-parse", "HEAD")), append(env,
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+repository+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module,

@@ -21,13 +21,13 @@ func TestMetricsAndProbesThroughAKafkaOutage(t *testing.T) {
 	enqueue(db, topic, "before")
 	d.waitMetric("events_total", db.Name, 1)
 	d.waitMetric("last_relayed_id", db.Name, 1)
-	d.waitStatus("/readyz", http.StatusOK)
+	d.waitReadiness(http.StatusOK)
 
 	link.Refuse()
 	link.Cut()
 	enqueue(db, topic, "during")
 	enqueue(db, topic, "during")
-	d.waitStatus("/readyz", http.StatusServiceUnavailable)
+	d.waitReadiness(http.StatusServiceUnavailable)
 	d.waitMetric("faulted", db.Name, 1)
 	d.waitMetric("backlog_events", db.Name, 2)
 	require.Positive(t, d.metric("oldest_pending_age_seconds")[db.Name])
@@ -39,7 +39,7 @@ func TestMetricsAndProbesThroughAKafkaOutage(t *testing.T) {
 	d.waitMetric("events_total", db.Name, 3) // counted on from the last Kafka client's
 	d.waitMetric("backlog_events", db.Name, 0)
 	d.waitMetric("faulted", db.Name, 0)
-	d.waitStatus("/readyz", http.StatusOK)
+	d.waitReadiness(http.StatusOK)
 	require.GreaterOrEqual(t, d.metric("commit_duration_seconds_count")[db.Name], 2.0)
 	require.Greater(t, d.metric("lag_seconds_sum")[db.Name], d.metric("commit_duration_seconds_sum")[db.Name])
 }

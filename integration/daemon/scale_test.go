@@ -90,7 +90,7 @@ func TestSickDatabasesHoldNoOtherUp(t *testing.T) {
 	d.waitMetric("faulted", unmigrated.Name, 1)
 	d.waitMetric("backlog_events", healthy.Name, 0)
 	require.NotContains(t, d.metric("backlog_events"), silent.Name, "an unknown backlog is not zero")
-	d.waitStatus("/readyz", http.StatusOK)
+	d.waitReadiness(http.StatusOK)
 
 	link.Heal()
 	link.Cut()

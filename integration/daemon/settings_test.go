@@ -29,6 +29,7 @@ func TestMistakesExitWith2AndNameTheirCause(t *testing.T) {
 		{"RELAY_DATABASE=\x1b[2J", "run", `"\x1b[2J" is none of those configured`},
 		{"RELAY_BROKERS=", "run", "RELAY_BROKERS"},
 		{"RELAY_RETENTION=7d", "run", "--retention must be a positive duration"},
+		{"RELAY_RETENTION=1M", "run", "minutes or months"},
 		{"RELAY_RETENTION=0", "run", "--retention must be a positive duration"},
 		{"RELAY_NAME=a b", "run", `"a b"`},
 		{"RELAY_LISTEN=localhost", "run", "--listen must be host:port"},
@@ -76,7 +77,7 @@ func TestASecondDefaultDaemonStandsByAndIsReady(t *testing.T) {
 	leader := startDaemon(t, env)
 	leader.WaitLog("leading")
 	standby := startDaemon(t, env)
-	standby.waitStatus("/readyz", http.StatusOK)
+	standby.waitReadiness(http.StatusOK)
 	require.Contains(t, leader.url+standby.url, "http://127.0.0.1:")
 	require.NotEqual(t, leader.url, standby.url)
 	require.Equal(t, map[string]float64{db.Name: 0}, standby.metric("leader"))

@@ -56,10 +56,10 @@ func TestReadersShareAQuery(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var r reading[int]
 		queries := 0
-		query := func(context.Context) (int, error) {
+		query := func(ctx context.Context) (int, error) {
 			time.Sleep(time.Second)
 			queries++
-			return queries, nil
+			return queries, ctx.Err()
 		}
 		results := make(chan int)
 		for range 10 {
