@@ -101,7 +101,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		seeds []string
 		want  []string
 	}{
-		"malformed URL":      {"postgres://app:" + password + "@" + db.Addr() + "x/db", k.Seeds, []string{"RELAY_DATABASE_URL"}},
+		"malformed URL":      {"postgres://app:" + password + "@" + db.Addr() + "x/db", k.Seeds, []string{"database-url", "invalid port"}},
 		"wrong port":         {"postgres://app:" + password + "@" + unused + "/db", k.Seeds, []string{unused, "refused"}},
 		"unknown database":   {strings.Replace(db.URL, db.Name, "no_such_database", 1), k.Seeds, []string{"no_such_database", "does not exist"}},
 		"unknown role":       {db.As("no_such_role"), k.Seeds, []string{"no_such_role"}},
