@@ -66,6 +66,7 @@ type Engine struct {
 type outage struct {
 	failures, restarts  int
 	since, last, logged time.Time
+	remedy              string // the last one logged
 }
 
 // New returns an engine that has not started.
@@ -140,8 +141,11 @@ func (e *Engine) failed(err error) time.Duration {
 	if o.last = time.Now(); o.failures == 0 {
 		o.since = o.last
 	}
-	if o.failures == 0 || time.Since(o.logged) >= reminderPeriod {
-		o.logged = o.last
+	fault, mendable := errors.AsType[*Fault](err)
+	if o.failures == 0 || time.Since(o.logged) >= reminderPeriod || mendable && fault.Remedy != o.remedy {
+		if o.logged, o.remedy = o.last, ""; mendable {
+			o.remedy = fault.Remedy
+		}
 		e.config.Logger.Warn("cannot publish", "error", err, "for", time.Since(o.since).Round(time.Second))
 	}
 	e.update(func(s *Stats) { s.Ready, s.Activity, s.Fault = false, activityRecovering, err.Error() })

@@ -89,7 +89,7 @@ func (t *term) holder(ctx context.Context, table Table, transaction *cursor.Tran
 // refusal says why Kafka will not take a transaction, and how large the event to blame is.
 func (t *term) refusal(ctx context.Context, table Table, transaction *cursor.Transaction, lastReason string,
 	earlier iter.Seq[*cursor.Event]) (reason string, size int32, err error) {
-	if reason, err = t.outlasts(ctx, transaction.LastID, lastReason); reason != "" || err != nil {
+	if reason, err = t.outlasts(ctx, table, transaction.LastID, lastReason); reason != "" || err != nil {
 		return reason, 0, err
 	}
 	err = t.pages(ctx, table, transaction, func(rows []cursor.Event) (more bool, err error) {

@@ -6,27 +6,39 @@ import (
 	"time"
 )
 
-const outlastsReason = "it takes longer to send than Kafka's longest transaction timeout, "
+const (
+	outlastsReason = "it takes longer to send than Kafka's longest transaction timeout, "
+	crowdedReason  = "it needs a Kafka transaction of its own to fit the longest timeout"
+)
 
 // patience is how the engine deals with a transaction that outlasts Kafka's
 // timeout. Until it has caught up again, it starts with the smallest batches
 // and commits each on its own.
 type patience struct {
-	timeout  time.Duration // to ask for; zero while all is well
-	hopeless int64         // a transaction for which even the broker's maximum was too short
+	timeout time.Duration // to ask for; zero while all is well
+	// ranOutAlone has the transactions for which even the broker's maximum was
+	// too short, and says whether each had it to itself. No cursor can part
+	// transactions that commit late together, but a release sends them one by one.
+	ranOutAlone map[int64]bool
 }
 
-// ranOut doubles the timeout or, if the broker already gave less than was asked, gives up on the transaction to blame.
+// ranOut doubles the timeout and, if the broker already gave less than was asked, blames the largest transaction.
 func (p *patience) ranOut(open openTransaction, granted time.Duration) {
-	if granted < p.timeout && 2*open.largest.Bytes > open.bytes {
-		p.hopeless = open.largest.LastID
+	if p.ranOutAlone == nil {
+		p.ranOutAlone = map[int64]bool{}
+	}
+	if granted < p.timeout {
+		p.ranOutAlone[open.largest.LastID] = open.largest.Events == open.events
 	}
 	p.timeout = 2 * granted
 }
 
 // outlasts returns the reason to keep a transaction parked for its slowness, if there is one.
-func (t *term) outlasts(ctx context.Context, id int64, lastReason string) (string, error) {
-	hopeless := id == t.patience.hopeless
+func (t *term) outlasts(ctx context.Context, table Table, id int64, lastReason string) (string, error) {
+	hopeless, blamed := t.patience.ranOutAlone[id]
+	if blamed && !hopeless && table == Ring {
+		return crowdedReason, nil
+	}
 	if !hopeless && !strings.HasPrefix(lastReason, outlastsReason) {
 		return "", nil
 	}

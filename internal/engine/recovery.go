@@ -12,7 +12,10 @@ import (
 	"github.com/outboxrelay/outbox-relay/internal/cursor"
 )
 
-const repairCheckpoint = "run `relay repair checkpoint` to go on from the position that Postgres recorded"
+const (
+	repairCheckpoint = "run `relay repair checkpoint` to go on from the position that Postgres recorded"
+	findLosses       = ", then `relay verify` to find any events that Kafka lacks"
+)
 
 // recover finds the checkpoint to go on from, and brings the database in line with it.
 func (t *term) recover(ctx context.Context) error {
@@ -101,27 +104,27 @@ func (t *term) findCheckpoint(ctx context.Context) (cursor.Checkpoint, error) {
 		return mirror, err
 	}
 	if found == nil {
-		return mirror, &Fault{Final: true, Remedy: repairCheckpoint,
+		return mirror, &Fault{Final: true, Remedy: repairCheckpoint + findLosses,
 			Err: fmt.Errorf("this database has published up to id %d, but Kafka has no checkpoint of it: the checkpoint topic was deleted or emptied", mirror.LastID)}
 	}
+	marked := slices.Contains(t.state.Marks, found.Mark)
+	anchored, err := t.store.HasAnchor(ctx, found.Cursor)
+	if err != nil {
+		return mirror, err
+	}
 
-	// The mirror only ever held what Kafka had committed, so a lower counter is Kafka's loss, whatever its mark.
+	// The mirror only ever held what Kafka had committed, so a lower counter is Kafka's loss.
+	// Such a checkpoint may be older than the marks, or its anchor than the retention.
 	if found.Counter < mirror.Counter {
-		if found.Counter < t.state.OldestCounter {
-			return mirror, &Fault{Final: true, Remedy: repairCheckpoint + ", then `relay verify` and `relay replay` for what is still kept",
+		if found.Counter < t.state.OldestCounter || found.LastID > mirror.LastID || !marked && !anchored {
+			return mirror, &Fault{Final: true, Remedy: repairCheckpoint + findLosses,
 				Err: fmt.Errorf("commits were lost in Kafka: its checkpoint is at id %d but events up to id %d were published, and some of them are no longer kept", found.LastID, mirror.LastID)}
 		}
 		t.config.Logger.Warn("Kafka lost commits; publishing their events again", "from_id", found.LastID, "to_id", mirror.LastID)
 		return *found, nil
 	}
 
-	sameHistory := slices.Contains(t.state.Marks, found.Mark)
-	if sameHistory && found.LastID > mirror.LastID {
-		if sameHistory, err = t.store.HasAnchor(ctx, found.Cursor); err != nil {
-			return mirror, err
-		}
-	}
-	if sameHistory {
+	if marked && anchored {
 		return *found, nil
 	}
 	if err := t.store.Fork(ctx, t.lease); err != nil {

@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -48,7 +47,7 @@ func (t *term) retryParked(ctx context.Context, requests *Requests) error {
 
 func (t *term) anyCauseChanged(ctx context.Context) (bool, error) {
 	var samples []Parked
-	for c := range maps.Values(t.parking.causes) {
+	for _, c := range t.parking.causes {
 		samples = append(samples, c.Parked)
 	}
 	slices.SortFunc(samples, func(a, b Parked) int { return cmp.Compare(a.LastID, b.LastID) })
@@ -62,8 +61,8 @@ func (t *term) anyCauseChanged(ctx context.Context) (bool, error) {
 		}
 		for i := range transactions {
 			itself := transactions[i : i+1]
-			reason, _, err := t.refusal(ctx, ParkedCopies, &transactions[i], samples[i].Reason, eventsOf(&itself))
-			if reason != samples[i].Reason || err != nil {
+			reason, size, err := t.refusal(ctx, ParkedCopies, &transactions[i], samples[i].Reason, eventsOf(&itself))
+			if reason != samples[i].Reason || size != t.parking.causes[reason].size || err != nil {
 				return true, err
 			}
 		}

@@ -43,7 +43,7 @@ func (s *session) Refusal(ctx context.Context, e *cursor.Event, earlier iter.Seq
 		t.doubts.record(kind, e.ID, e.Key == nil, size)
 	}
 	if kind != 0 {
-		return kind.reason(t.name), nil
+		return kind.reason(t.name, e.Key == nil), nil
 	}
 	if t.batchLimit != 0 && size+lengthPrefix > t.batchLimit {
 		return "", fmt.Errorf("%w: the topic %q takes larger events than this client sends", engine.ErrRestart, t.name)

@@ -29,14 +29,16 @@ func kindOf(err error) refusalKind {
 	return 0
 }
 
-func (k refusalKind) reason(topic string) string {
-	switch k {
-	case denied:
+func (k refusalKind) reason(topic string, keyless bool) string {
+	switch {
+	case k == denied:
 		return fmt.Sprintf("the relay is not authorised to write to the topic %q", topic)
-	case tooLarge:
+	case k == tooLarge:
 		return fmt.Sprintf("an event is too large for the topic %q (max.message.bytes)", topic)
+	case keyless:
+		return fmt.Sprintf("an event without a key is invalid for the topic %q (a compacted topic needs keys)", topic)
 	}
-	return fmt.Sprintf("an event is invalid for the topic %q (a compacted topic needs a key)", topic)
+	return fmt.Sprintf("an event is invalid for the topic %q", topic)
 }
 
 // verdictLife is how long one refusal stands for other events like it.

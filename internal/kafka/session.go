@@ -34,7 +34,6 @@ type session struct {
 	unflushed int64
 	watch     watch
 	promise   func(*kgo.Record, error) // watch.promise, bound once
-	pace      pace
 }
 
 func (s *session) Cluster() string { return s.cluster }

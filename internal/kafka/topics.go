@@ -69,7 +69,7 @@ func (s *session) LookUp(ctx context.Context, events iter.Seq[*cursor.Event]) er
 				progress = time.Now()
 				delete(refusals.missing, t.name)
 			case errors.Is(err, kerr.TopicAuthorizationFailed):
-				t.refusal = denied.reason(t.name)
+				t.refusal = denied.reason(t.name, false)
 			case errors.Is(err, kerr.InvalidTopicException):
 				t.refusal = fmt.Sprintf("Kafka does not allow the topic name %q", t.name)
 			case errors.Is(err, kerr.UnknownTopicOrPartition) && (refusals.missing[t.name] || waited > creationWait):
