@@ -222,6 +222,7 @@ func (k *Kafka) Ready(ctx context.Context) error {
 func (k *Kafka) commitTransaction(ctx context.Context) error {
 	const topic = "harness-ready"
 	client, err := kgo.NewClient(kgo.SeedBrokers(k.DirectSeeds()...), kgo.TransactionalID(topic), kgo.WithContext(ctx),
+		kgo.TransactionTimeout(5*time.Second), // some tests lower the broker's maximum
 		kgo.MetadataMinAge(50*time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }))
 	if err != nil {
 		return err
