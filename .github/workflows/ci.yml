@@ -26,10 +26,12 @@ jobs:
         with: {go-version: "1.26", check-latest: true, cache-dependency-path: "**/go.sum"}
       - uses: actions/setup-java@v5
         with: {distribution: temurin, java-version: "17"}
-      - name: Install the tools that the tests drive
+      - name: Install the tools that the tests drive; the runner has Chrome, Node and Python
         run: |
           sudo apt-get update
-          sudo apt-get install --yes --no-install-recommends postgresql pgbouncer kcat prometheus
+          sudo apt-get install --yes postgresql-common
+          sudo /usr/share/postgresql-common/pgdg/apt.postgresql.org.sh -y
+          sudo apt-get install --yes --no-install-recommends postgresql-14 postgresql-18 pgbouncer kcat prometheus
           go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@latest
       - run: make lint
       - name: Test, with the shared servers in containers
