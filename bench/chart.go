@@ -9,7 +9,7 @@ import (
 
 const (
 	panelWidth, panelHeight = 440, 178
-	labelWidth, barSpace    = 160, 195
+	labelWidth, barSpace    = 168, 187
 	barPitch                = 23
 )
 
