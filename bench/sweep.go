@@ -107,6 +107,12 @@ func (l *lab) sweepDrain(ctx context.Context, s *side, events shape, knobs ...kn
 		return 0, err
 	}
 	err = l.withBacklog(ctx, l.home, s.store, events, events.backlogOf(s), func(b *backlog) (err error) {
+		// The JVM was warmed on small events. A cold first trial would lose to any later one.
+		if events != smallEvents {
+			if _, err := l.drain(ctx, b, s, l.settings.of(s, events.profile)); err != nil {
+				return err
+			}
+		}
 		rate, err = l.descend(s, events.profile, knobs, func(t tuning) (float64, error) {
 			d, err := l.drain(ctx, b, s, t)
 			return d.rate, err
@@ -171,7 +177,10 @@ func (l *lab) sweepHeap(ctx context.Context, bestRate float64) error {
 		var rate float64
 		err := l.drainLean(ctx, t, 1, func(d drained) { rate = d.rate })
 		log.Printf("sweep: %s with a heap of %d MB: %s events/s, error: %v", s.name, heap, number(rate), err)
-		if rate >= 0.9*bestRate {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if rate >= 0.9*bestRate || l.quick && err == nil {
 			l.settings[s.name][leanProfile] = t
 			return nil
 		}
