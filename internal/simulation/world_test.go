@@ -168,16 +168,14 @@ func (w *world) drain() {
 
 	clear(w.kafka.rules)
 	w.logf("refusals ended")
+	w.eventually(stuck, patience, w.unfinishedWork)
 	if w.kafka.perEvent > 0 {
-		// Only sending can show that a quota has gone, so that takes an operator.
-		w.eventually(stuck, patience, w.unfinishedWork)
-		w.kafka.perEvent = 0
-		w.pass(2 * longestTimeout)
-		for _, db := range w.databases {
-			w.retry(db)
+		// Only sending can show that a quota is wider, so that takes an operator.
+		for _, w.kafka.perEvent = range []time.Duration{w.kafka.perEvent * 2 / 5, 0} {
+			w.logf("quota %v", w.kafka.perEvent)
+			w.eventually(stuck, patience, w.retrying(w.unfinishedWork))
 		}
 	}
-	w.eventually(stuck, patience, w.unfinishedWork)
 	// An idle relay meets Kafka's loss only with its next empty checkpoint.
 	w.eventually(lost, 2*healingTime, w.unpublished)
 	w.eventually(stuck, healingTime, unemptiedRing)
@@ -198,6 +196,19 @@ func (w *world) eventually(otherwise breach, limit time.Duration, complaint func
 			w.pass(w.upTo(500 * time.Millisecond))
 			w.repair(db)
 		}
+	}
+}
+
+// retrying has an operator retry now and then, for as long as there is a complaint.
+func (w *world) retrying(complaint func(*database) string) func(*database) string {
+	var last time.Time
+	return func(db *database) string {
+		what := complaint(db)
+		if what != "" && time.Since(last) > healingTime {
+			last = time.Now()
+			w.retry(db)
+		}
+		return what
 	}
 }
 
