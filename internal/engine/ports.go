@@ -121,6 +121,9 @@ type Reading struct {
 	Window   []cursor.Event // above the cursor's LastID, in id order
 	LateRows []cursor.Event // above its Floor and up to its LastID, of transactions that its snapshot does not see
 	Late     []cursor.Span  // the same rows, summed up
+
+	// Recycle, if not nil, gives Window's memory back for a later read.
+	Recycle func()
 }
 
 // Selection is the rows of some xids with ids above After, up to Upto.
@@ -197,7 +200,10 @@ type Session interface {
 	Recheck()
 
 	// Send adds events to the open transaction, and opens one if need be. It skips erased ones.
+	// It uses the events' memory until the next Flush or Commit.
 	Send(ctx context.Context, events []cursor.Event) error
+	// Flush fails unless Kafka has taken all that was sent.
+	Flush(ctx context.Context) error
 	// Commit commits what was sent, with the checkpoint. An error leaves the outcome unknown.
 	Commit(ctx context.Context, checkpoint cursor.Checkpoint) error
 	// Rest waits until Kafka can start the next transaction without delay.

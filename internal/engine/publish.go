@@ -74,7 +74,11 @@ func (t *term) send(ctx context.Context, table Table, transactions []cursor.Tran
 			open.largest = transaction.Span
 		}
 		if err := t.pages(ctx, table, transaction, func(rows []cursor.Event) (bool, error) {
-			return true, t.session.Send(ctx, rows)
+			err := t.session.Send(ctx, rows)
+			if err == nil && transaction.Rows == nil {
+				err = t.session.Flush(ctx)
+			}
+			return true, err
 		}); err != nil {
 			return err
 		}

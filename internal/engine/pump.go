@@ -77,12 +77,15 @@ func (t *term) step(ctx context.Context) error {
 	}
 
 	if !next.more || t.patience.timeout > 0 || time.Since(t.open.since) >= commitPeriod {
-		if err := t.commitOpen(ctx); err != nil {
-			return err
-		}
+		err = t.commitOpen(ctx)
+	} else {
+		err = t.session.Flush(ctx)
 	}
-	if next.more {
-		return nil
+	if err == nil && next.recycle != nil {
+		next.recycle()
+	}
+	if next.more || err != nil {
+		return err
 	}
 	t.working()
 	if t.patience.timeout > 0 {

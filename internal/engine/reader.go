@@ -24,6 +24,7 @@ type batch struct {
 	next         cursor.Cursor // once they are published
 	more         bool          // the read left rows out
 	readAt       time.Time
+	recycle      func() // may be nil
 }
 
 // reader turns a cursor into batches. It runs ahead of what is committed.
@@ -113,7 +114,7 @@ func (r *reader) advance(reading Reading, transactions []cursor.Transaction) (*b
 	r.polled, r.recovered = reading.Snapshot, false
 	r.caughtUp = !r.limits.Reached(reading.Window)
 	r.adapt(reading.Window)
-	return &batch{transactions: transactions, next: r.cursor, more: !r.caughtUp, readAt: r.readAt}, nil
+	return &batch{transactions: transactions, next: r.cursor, more: !r.caughtUp, readAt: r.readAt, recycle: reading.Recycle}, nil
 }
 
 // adapt has the row limit follow the last read, so that Postgres does not visit many rows that the byte limit then drops.

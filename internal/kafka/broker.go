@@ -83,7 +83,7 @@ func (b *Broker) Ping(ctx context.Context) error {
 // Open implements [engine.Broker].
 func (b *Broker) Open(ctx context.Context, producer engine.Producer) (engine.Session, error) {
 	s := &session{
-		broker: b, ctx: ctx, timeout: producer.Timeout, records: newRecordBuilder(producer.Source),
+		broker: b, ctx: ctx, timeout: producer.Timeout, source: producer.Source, records: newRecordBuilder(producer.Source),
 		checkpointTopic: CheckpointTopic(producer.Identity.Name), topics: map[string]*topic{},
 	}
 	s.promise = s.watch.promise
@@ -107,9 +107,8 @@ func (b *Broker) Open(ctx context.Context, producer engine.Producer) (engine.Ses
 func (s *session) open(ctx context.Context, cluster string) (err error) {
 	s.client, err = s.broker.newClient(s.ctx, append(s.transactional(""),
 		kgo.ProducerBatchMaxBytesFn(s.batchLimit),
-		kgo.MaxBufferedRecords(1<<20),
-		kgo.MaxBufferedBytes(0),         // Send bounds them, since the client would refuse one event over the limit
-		kgo.ProducerLinger(time.Minute), // Send and Commit flush
+		// The engine flushes each batch, which bounds both memory and delay.
+		kgo.MaxBufferedRecords(1<<20), kgo.MaxBufferedBytes(0), kgo.ProducerLinger(time.Minute),
 		kgo.WithHooks(&s.watch))...)
 	if err != nil {
 		return err

@@ -12,8 +12,6 @@ const (
 	defaultBatchLimit = 1048588
 	// hugeBatchLimit admits the largest event that an operator can allow.
 	hugeBatchLimit = 17 << 20
-	// bufferedBytes bounds what waits for Kafka's answer, but for one event that is larger.
-	bufferedBytes = 4 << 20
 )
 
 // CheckpointTopic derives from the name alone, so that operators can create it and write ACLs ahead.

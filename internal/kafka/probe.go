@@ -33,7 +33,7 @@ func (s *session) Refusal(ctx context.Context, e *cursor.Event, earlier iter.Seq
 	}
 
 	t.doubts = refusals.about(t.name)
-	size := batchSize(s.records.build(e))
+	size := batchSize(s.recordOf(e))
 	kind, try := refusals.verdict(t.doubts, e.ID, e.Key == nil, size)
 	if try {
 		var err error
@@ -74,7 +74,7 @@ func (s *session) probe(ctx context.Context, e *cursor.Event, earlier iter.Seq[*
 	events := []*cursor.Event{e}
 	if s.id == "" {
 		// Nothing can be aborted, so the event must not arrive before its key's earlier ones.
-		if err := s.flush(ctx); err != nil {
+		if err := s.Flush(ctx); err != nil {
 			return 0, err
 		}
 		events = append(sameKey(e, earlier), e)
@@ -94,7 +94,7 @@ func (s *session) probe(ctx context.Context, e *cursor.Event, earlier iter.Seq[*
 			}
 		}
 		for _, event := range events {
-			if err := prober.ProduceSync(ctx, s.records.build(event)).FirstErr(); err != nil {
+			if err := prober.ProduceSync(ctx, s.recordOf(event)).FirstErr(); err != nil {
 				if kind = kindOf(err); kind == 0 || event != e {
 					return err
 				}
@@ -110,6 +110,10 @@ func (s *session) probe(ctx context.Context, e *cursor.Event, earlier iter.Seq[*
 		prober.close()
 	}
 	return kind, err
+}
+
+func (s *session) recordOf(e *cursor.Event) *kgo.Record {
+	return &Records([]cursor.Event{*e}, s.source)[0]
 }
 
 func sameKey(e *cursor.Event, earlier iter.Seq[*cursor.Event]) (events []*cursor.Event) {

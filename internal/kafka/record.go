@@ -21,18 +21,18 @@ const (
 // Records returns the record that the relay sends for each event. They share the events' memory.
 func Records(events []cursor.Event, source uuid.UUID) []kgo.Record {
 	builder := newRecordBuilder(source)
-	records := make([]kgo.Record, len(events))
+	builder.allocate(len(events))
 	for i := range events {
-		records[i] = *builder.build(&events[i])
+		builder.build(&events[i])
 	}
-	return records
+	return builder.records
 }
 
-// recordBuilder makes records, allocating for many at a time.
+// recordBuilder makes records in memory that it uses again.
 type recordBuilder struct {
 	source  []byte
 	records []kgo.Record
-	headers []kgo.RecordHeader
+	headers []kgo.RecordHeader // two for each record
 	text    []byte
 
 	// Formatting a time costs as much as all the rest, so the last second's text is kept.
@@ -41,25 +41,35 @@ type recordBuilder struct {
 }
 
 const (
-	recordsPerBlock = 128
-	uuidLength      = 36
-	timeLength      = len("2006-01-02T15:04:05.000000Z")
+	uuidLength = 36
+	timeLength = len("2006-01-02T15:04:05.000000Z")
 )
 
 func newRecordBuilder(source uuid.UUID) *recordBuilder {
 	return &recordBuilder{source: []byte(source.String())}
 }
 
+func (b *recordBuilder) allocate(records int) {
+	b.records = make([]kgo.Record, 0, records)
+	b.headers = make([]kgo.RecordHeader, 2*records)
+	b.text = make([]byte, 0, (uuidLength+timeLength)*records)
+}
+
+// reset takes back the records built so far, and lets go of their events.
+func (b *recordBuilder) reset() {
+	clear(b.records)
+	b.records, b.text = b.records[:0], b.text[:0]
+}
+
 // build leaves the timestamp unset. It must be the time of publishing: with
 // the event's own, a topic's retention could delete a backlog on arrival.
 func (b *recordBuilder) build(e *cursor.Event) *kgo.Record {
-	if len(b.records) == 0 {
-		b.records = make([]kgo.Record, recordsPerBlock)
-		b.headers = make([]kgo.RecordHeader, 2*recordsPerBlock)
-		b.text = make([]byte, 0, (uuidLength+timeLength)*recordsPerBlock)
+	if len(b.records) == cap(b.records) {
+		b.allocate(max(2*len(b.records), 16))
 	}
-	record, headers := &b.records[0], b.headers[:0:2]
-	b.records, b.headers = b.records[1:], b.headers[2:]
+	n := len(b.records)
+	b.records = b.records[:n+1]
+	record, headers := &b.records[n], b.headers[2*n:2*n:2*n+2]
 
 	if e.Headers != nil || e.IdempotencyKey != nil {
 		headers = make([]kgo.RecordHeader, 0, 4)

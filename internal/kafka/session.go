@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/outboxrelay/outbox-relay/internal/cursor"
@@ -25,15 +26,16 @@ type session struct {
 	checkpointTopic     string
 	checkpointTopicGone bool
 
+	source      uuid.UUID
 	records     *recordBuilder
 	topics      map[string]*topic
 	lastTopic   *topic
 	batchLimits sync.Map // by topic, where it is not the default
 
-	sending   bool // a transaction is open, and no commit has been tried
-	unflushed int64
-	watch     watch
-	promise   func(*kgo.Record, error) // watch.promise, bound once
+	sending bool      // a transaction is open, and no commit has been tried
+	stamp   time.Time // of the records since the last flush
+	watch   watch
+	promise func(*kgo.Record, error) // watch.promise, bound once
 }
 
 func (s *session) Cluster() string { return s.cluster }
@@ -68,20 +70,24 @@ func (s *session) Send(ctx context.Context, events []cursor.Event) error {
 		if t := s.topic(events[i].Topic); t.batchLimit == 0 {
 			s.fixBatchLimit(t)
 		}
-		s.client.Produce(ctx, s.records.build(&events[i]), s.promise)
-		if s.unflushed += int64(events[i].Size) + 128; s.unflushed > bufferedBytes {
-			if err := s.flush(ctx); err != nil {
-				return err
-			}
+		if s.stamp.IsZero() {
+			s.stamp = time.Now()
 		}
+		record := s.records.build(&events[i])
+		record.Timestamp = s.stamp
+		s.client.Produce(ctx, record, s.promise)
 	}
 	return nil
 }
 
-// flush fails unless Kafka has taken every record so far. The client's own Flush and commit do not look.
-func (s *session) flush(ctx context.Context) error {
-	s.unflushed = 0
-	return s.failure(s.client.Flush(ctx))
+// Flush implements [engine.Session]. The client's own Flush and commit ignore records that failed.
+func (s *session) Flush(ctx context.Context) error {
+	if err := s.failure(s.client.Flush(ctx)); err != nil {
+		return err
+	}
+	s.records.reset()
+	s.stamp = time.Time{}
+	return nil
 }
 
 // Commit implements [engine.Session].
@@ -92,7 +98,7 @@ func (s *session) Commit(ctx context.Context, checkpoint cursor.Checkpoint) erro
 	if s.id != "" {
 		s.client.Produce(ctx, &kgo.Record{Topic: s.checkpointTopic, Key: []byte(s.id), Value: checkpoint.Encode()}, s.promise)
 	}
-	if err := s.flush(ctx); err != nil {
+	if err := s.Flush(ctx); err != nil {
 		return err
 	}
 	s.sending = false
