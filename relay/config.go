@@ -32,7 +32,8 @@ type Config struct {
 	MaxParkedEvents int64
 	// Priority makes a leader hand over to a standby whose value is higher.
 	Priority int32
-	// KafkaOptions are for TLS, SASL, compression and the like. Those that the guarantees rest on are overridden.
+	// KafkaOptions are for TLS, SASL, compression and the like. Those that
+	// the guarantees rest on are overridden, or refused by [New].
 	KafkaOptions []kgo.Opt
 	// Logger gets no payloads, keys or secrets. The default is [slog.Default].
 	Logger *slog.Logger

@@ -38,8 +38,23 @@ func New(options []kgo.Opt) (*Broker, error) {
 		kgo.ClientID("outbox-relay"),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return min(10*time.Millisecond<<min(tries, 10), time.Second) }),
 	}, options, ProducerOptions())}
-	// With a transactional id, the client also refuses the options that would turn idempotence off.
-	return b, kgo.ValidateOpts(append(slices.Clone(b.options), kgo.TransactionalID("check"))...)
+	cl, err := kgo.NewClient(b.options...)
+	if err != nil {
+		return nil, err
+	}
+	defer cl.Close()
+	// No later option undoes these.
+	for name, set := range map[string]bool{
+		"DisableIdempotentWrite":    cl.OptValue(kgo.DisableIdempotentWrite) == true,
+		"DefaultProduceTopicAlways": cl.OptValue(kgo.DefaultProduceTopicAlways) == true,
+		"TransactionalID":           cl.OptValue(kgo.TransactionalID) != "",
+		"ConsumerGroup":             cl.OptValue(kgo.ConsumerGroup) != "",
+	} {
+		if set {
+			return nil, fmt.Errorf("the option kgo.%s would break the relay's guarantees", name)
+		}
+	}
+	return b, nil
 }
 
 // client is a Kafka client that can be closed from any goroutine. Closing it is
