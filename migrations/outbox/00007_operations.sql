@@ -230,6 +230,22 @@ RETURNS TABLE (id bigint, xid xid8, created_at timestamptz, uuid uuid, size inte
 LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
 BEGIN
     RETURN QUERY
+    WITH page AS MATERIALIZED (
+        SELECT e.*, CASE WHEN newest.created_at = e.created_at THEN newest.id END AS highest
+        FROM outbox.events AS e, LATERAL (
+            SELECT n.id, n.created_at FROM outbox.events AS n
+            WHERE n.xid >= e.xid AND n.xid <= e.xid ORDER BY n.xid DESC, n.id DESC LIMIT 1) AS newest
+        WHERE e.id > after_id AND e.id <= upto_id
+          AND (only_topics IS NULL OR e.topic = ANY (only_topics)) AND (only_key IS NULL OR e.key = only_key)
+          AND (since IS NULL OR e.created_at >= since) AND (until IS NULL OR e.created_at < until)
+        ORDER BY e.id
+    ), shared AS MATERIALIZED (
+        -- Delivered and restored events share xids. A search for each row's own transaction would be quadratic.
+        SELECT jsonb_object_agg(concat(s.xid, ' ', extract(epoch FROM s.created_at)), s.last_id) AS highest
+        FROM outbox.read_spans((
+            SELECT range_agg(int8range(p.xid::text::bigint, p.xid::text::bigint, '[]')) FROM page AS p WHERE p.highest IS NULL),
+            after_id, 9223372036854775807) AS s
+    )
     SELECT e.id, e.xid, e.created_at, e.uuid, e.size, e.partition, e.topic, e.key, e.payload, e.headers, e.idempotency_key, highest.id,
         CASE WHEN e.topic IS NULL THEN 'erased'
              WHEN highest.id > mirror_last_id
@@ -238,12 +254,9 @@ BEGIN
              ELSE coalesce((SELECT u.outcome::text FROM outbox.unparked_transactions AS u
                             WHERE u.xid = e.xid AND u.created_at = e.created_at ORDER BY u.xid LIMIT 1), 'published')
         END::outbox.fate
-    FROM outbox.events AS e, LATERAL (
-        SELECT h.id FROM outbox.events AS h
-        WHERE h.xid >= e.xid AND h.xid <= e.xid AND h.created_at = e.created_at ORDER BY h.xid DESC, h.id DESC LIMIT 1) AS highest
-    WHERE e.id > after_id AND e.id <= upto_id
-      AND (only_topics IS NULL OR e.topic = ANY (only_topics)) AND (only_key IS NULL OR e.key = only_key)
-      AND (since IS NULL OR e.created_at >= since) AND (until IS NULL OR e.created_at < until)
+    FROM page AS e, LATERAL (
+        SELECT coalesce(e.highest, ((SELECT s.highest FROM shared AS s)
+            ->> concat(e.xid, ' ', extract(epoch FROM e.created_at)))::bigint) OFFSET 0) AS highest (id)
     ORDER BY e.id;
 END $$;
 -- +goose StatementEnd
