@@ -22,15 +22,17 @@ import (
 // These faults need brokers of their own, which are slow to start, so they share three.
 func TestOnAPrivateCluster(t *testing.T) {
 	t.Parallel()
-	cluster := rig.StartKafka(t, servers.KafkaOptions{Brokers: 3, TransactionVersion: 1,
+	cluster := rig.StartKafka(t, servers.KafkaOptions{Brokers: 3, TransactionVersion: 1, Listeners: map[string]string{"USERS": "SASL_PLAINTEXT"},
 		Properties: map[string]string{
-			"authorizer.class.name":                     "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-			"allow.everyone.if.no.acl.found":            "true",
-			"transaction.partition.verification.enable": "false",
-			"auto.create.topics.enable":                 "true",
-			"log.cleaner.backoff.ms":                    "200",
-			"log.initial.task.delay.ms":                 "0",
-			"log.retention.check.interval.ms":           "200",
+			"authorizer.class.name":                      "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+			"super.users":                                "User:ANONYMOUS",
+			"sasl.enabled.mechanisms":                    "PLAIN",
+			"listener.name.users.plain.sasl.jaas.config": `org.apache.kafka.common.security.plain.PlainLoginModule required user_relay="secret";`,
+			"transaction.partition.verification.enable":  "false",
+			"auto.create.topics.enable":                  "true",
+			"log.cleaner.backoff.ms":                     "200",
+			"log.initial.task.delay.ms":                  "0",
+			"log.retention.check.interval.ms":            "200",
 		}})
 	for _, step := range []struct {
 		name string
@@ -116,23 +118,41 @@ func hangingTransaction(s *site, _ *servers.Kafka) {
 	found.require("open-transactions", "fault", "abort --topic "+topic+" --partition 0 --start-offset 0")
 }
 
-func missingACLs(s *site, _ *servers.Kafka) {
-	// Once a resource has an ACL, only what is allowed on it is allowed.
-	allow := func(acl *kadm.ACLBuilder, pattern kadm.ACLPattern, operation kadm.ACLOperation) {
-		created, err := s.kafka.Admin.CreateACLs(s.t.Context(), acl.ResourcePatternType(pattern).Allow("User:ANONYMOUS").AllowHosts("*").Operations(operation))
+func missingACLs(s *site, cluster *servers.Kafka) {
+	allow := func(acl *kadm.ACLBuilder, pattern kadm.ACLPattern, operations ...kadm.ACLOperation) {
+		created, err := s.kafka.Admin.CreateACLs(s.t.Context(), acl.ResourcePatternType(pattern).Allow("User:relay").AllowHosts("*").Operations(operations...))
 		require.NoError(s.t, err)
 		require.NoError(s.t, created[0].Err)
 	}
-	readOnly := s.kafka.Topic(1)
-	allow(kadm.NewACLs().Topics(readOnly), kadm.ACLPatternLiteral, kadm.OpRead)
-	allow(kadm.NewACLs().TransactionalIDs(s.checkpointTopic()+"."), kadm.ACLPatternPrefixed, kadm.OpDescribe)
-	s.eventually("acls", "fault", "may not write to: "+readOnly, "--topic", readOnly)
-	s.eventually("acls", "fault", "transactional ids")
+	topic := s.kafka.Topic(1)
+	s.enqueue(topic + " k v")
+	s.startRelay()
+	s.settle()
+	login := []string{"RELAY_BROKERS=" + cluster.ListenerSeeds("USERS")[0], "RELAY_SASL_MECHANISM=PLAIN", "RELAY_SASL_USERNAME=relay", "RELAY_SASL_PASSWORD=secret"}
+	s = s.with(login...)
+	allow(kadm.NewACLs().Topics(topic), kadm.ACLPatternLiteral, kadm.OpDescribe)
+	found := s.examine(1)
+	found.require("acls", "fault", "may not write to: "+topic)
+	found.require("acls", "fault", "transactional ids")
+	found.require("acls", "fault", "read and write the checkpoint topic")
+	require.Contains(s.t, s.run(1, "verify"), "DescribeConfigs")
 
-	s.kafka.CreateTopic(s.checkpointTopic(), 1, "cleanup.policy=compact")
-	allow(kadm.NewACLs().Topics(s.checkpointTopic()), kadm.ACLPatternLiteral, kadm.OpWrite)
-	s.eventually("acls", "fault", "read and write the checkpoint topic")
-	s.eventually("checkpoint-topic", "skipped", "cleanup.policy")
+	// The relay's least ACLs are enough for doctor and replay.
+	allow(kadm.NewACLs().Topics(topic), kadm.ACLPatternLiteral, kadm.OpWrite)
+	allow(kadm.NewACLs().Topics(s.checkpointTopic()), kadm.ACLPatternLiteral, kadm.OpRead, kadm.OpWrite)
+	allow(kadm.NewACLs().TransactionalIDs(s.checkpointTopic()+"."), kadm.ACLPatternPrefixed, kadm.OpWrite)
+	s.eventually("acls", "ok", "")
+	found = s.examine(0)
+	found.require("transaction-log", "skipped", "")
+	found.require("checkpoint-topic", "skipped", "cleanup.policy")
+	s.run(0, "replay", "--all")
+
+	unborn := siteOn(s.t, s.kafka).with(login...)
+	allow(kadm.NewACLs().Topics(unborn.checkpointTopic()), kadm.ACLPatternLiteral, kadm.OpWrite)
+	unborn.eventually("checkpoint-topic", "fault", "the relay cannot create it")
+
+	allow(kadm.NewACLs().Topics(topic), kadm.ACLPatternLiteral, kadm.OpRead, kadm.OpDescribeConfigs)
+	rig.Eventually(s.t, "verify to be allowed", func() bool { return rig.Run(s.t, s.env, "verify").ExitCode == 0 })
 }
 
 func brokerDown(s *site, cluster *servers.Kafka) {
@@ -141,7 +161,6 @@ func brokerDown(s *site, cluster *servers.Kafka) {
 	s = s.with("RELAY_BROKERS=" + cluster.Seeds()[0])
 	s.eventually("transaction-log", "warning", "out of sync")
 	s.eventually("checkpoint-topic", "warning", "out of sync")
-	s.eventually("checkpoint-topic", "fault", "the relay cannot create it", "--name", rig.Name("new"))
 
 	s.configureTopic("__transaction_state", "min.insync.replicas", "3")
 	s.eventually("transaction-log", "fault", "too few replicas", "--wait", "1s")
