@@ -25,7 +25,7 @@ func init() {
 			"   relay replay --since 15m --topic orders --dry-run\n" +
 			"   relay replay --topic orders --key 4711 --to orders.debug",
 		Flags: kafkaFlags(append(filterFlags(),
-			&cli.BoolFlag{Name: "all", Usage: "replay all that is retained"},
+			&cli.BoolFlag{Name: "all", Usage: "replay all that is retained, if no other flag chooses"},
 			topicFlag("to", "send every record to this `TOPIC`, which must exist", false),
 			&cli.BoolFlag{Name: "dry-run", Usage: "only count; needs no Kafka"},
 			&cli.BoolFlag{Name: "at-least-once", Usage: "use no Kafka transactions, for brokers that lack them", Sources: env("at-least-once")},
@@ -51,8 +51,8 @@ func runReplay(ctx context.Context, cmd *cli.Command, pool *pgxpool.Pool) (err e
 		return err
 	}
 	filtered := slices.ContainsFunc(filterFlags(), func(flag cli.Flag) bool { return cmd.IsSet(flag.Names()[0]) })
-	if filtered == cmd.Bool("all") {
-		return usagef("give either --all, or any of --since, --until, --from-id, --to-id, --topic and --key")
+	if !filtered && !cmd.Bool("all") {
+		return usagef("give --all, or any of --since, --until, --from-id, --to-id, --topic and --key")
 	}
 	if !config.DryRun {
 		if _, config.KafkaOptions, err = kafkaOptions(cmd); err != nil {

@@ -19,9 +19,10 @@ type parkedList struct {
 func parkTwo(s *site) (good, missing string, relay *rig.Relay) {
 	good, missing = s.kafka.Topic(1), s.kafka.TopicName()
 	s.enqueue(good+" k first", missing+" \x1b[2J secret")
+	relay = s.startRelay()
+	s.await("the parking", "parked_transactions = 1")
 	s.enqueue(good + " k second")
 	s.enqueue(good + " other free")
-	relay = s.startRelay()
 	s.await("two parked transactions", "parked_transactions = 2 AND backlog = 0")
 	return good, missing, relay
 }
@@ -62,8 +63,7 @@ func TestParkedListShowAndRetry(t *testing.T) {
 	records := s.records(good)
 	s.deleteRecords(good, -1)
 	s.produce(records[0], records[2], records[1])
-	report = ask[verify.Report](s, 0, "verify")
-	require.EqualValues(t, 1, report.Overlapping+report.Reordered)
+	require.Equal(t, map[verify.Verdict][]int64{verify.Reordered: {1}}, verdicts(ask[verify.Report](s, 1, "verify")))
 }
 
 func TestRedirectReleasesAndTheRingAgrees(t *testing.T) {
