@@ -18,6 +18,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/signal"
+	"regexp"
 	"syscall"
 	"time"
 )
@@ -30,6 +31,7 @@ type options struct {
 	seed     uint64
 	rollover bool
 	logs     string
+	only     *regexp.Regexp
 }
 
 // defaultRate is the events a second of a run that has no target for them.
@@ -59,6 +61,8 @@ func parseOptions() options {
 	flag.Uint64Var(&o.seed, "seed", rand.Uint64N(1_000_000), "seed of the faults and the writers")
 	flag.BoolVar(&o.rollover, "rollover", false, "first use up most of the producer's epochs, and require a change of producer id")
 	flag.StringVar(&o.logs, "logs", "bin/chaos-logs", "directory for the logs of the relays, consumers and servers")
+	o.only = regexp.MustCompile("")
+	flag.TextVar(o.only, "only", o.only, "inject only the kinds of fault that match this regular expression")
 	flag.Parse()
 	if o.duration < 0 || o.faults < 0 || o.events < 0 || o.interval <= 0 || flag.NArg() > 0 {
 		fmt.Fprintln(os.Stderr, "chaos takes no arguments and no negative numbers, and -interval must be above zero")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,11 +14,13 @@ import (
 )
 
 const (
-	// stalled is how long without a delivery holds further faults back: one that
-	// meets a system which has not recovered from the last tests little.
+	// Further faults wait while nothing has been delivered for longer than stalled,
+	// or the backlog is more than behind's worth of writing: a fault that meets a
+	// system which has not recovered from the last one tests little.
 	stalled = 3 * time.Second
+	behind  = 6 * time.Second
 	// shortestGap separates faults while the storm makes up for a stall.
-	shortestGap = 150 * time.Millisecond
+	shortestGap = 250 * time.Millisecond
 )
 
 // tally counts the faults that fired.
@@ -31,9 +34,12 @@ type tally struct {
 func (s *system) storm(ctx context.Context, o options) (tally, error) {
 	var deck []fault
 	for _, f := range s.faults() {
-		for range f.weight {
-			deck = append(deck, f)
+		if o.only.MatchString(f.kind) {
+			deck = append(deck, slices.Repeat([]fault{f}, f.weight)...)
 		}
+	}
+	if len(deck) == 0 {
+		return tally{}, fmt.Errorf("no kind of fault matches %q", o.only)
 	}
 	var mu sync.Mutex
 	count, busy, begun := tally{byKind: map[string]int{}}, map[string]bool{}, 0
@@ -68,7 +74,7 @@ func (s *system) storm(ctx context.Context, o options) (tally, error) {
 			return true, fmt.Errorf("no event has arrived for %s", patience)
 		case elapsed >= o.duration && count.total >= o.faults && s.written.Load() >= o.events:
 			return true, nil
-		case stall > stalled || elapsed < time.Duration(begun+1)*o.interval:
+		case stall > stalled, float64(s.written.Load()-s.seen.Load()) > o.rate()*behind.Seconds(), elapsed < time.Duration(begun+1)*o.interval:
 			return false, nil
 		}
 		f, own := pick(random, deck), rand.New(rand.NewPCG(random.Uint64(), 0))
