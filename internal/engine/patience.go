@@ -48,3 +48,20 @@ func (t *term) outlasts(ctx context.Context, table Table, id int64, lastReason s
 	}
 	return "", err
 }
+
+// forgive lets transactions that were too slow try again, since only sending can tell.
+// That is stored, because the timeout grows only from one term to the next.
+func (t *term) forgive(ctx context.Context, parked []Parked) error {
+	var forgiven []Parked
+	for i := range parked {
+		if p := &parked[i]; strings.HasPrefix(p.Reason, outlastsReason) {
+			delete(t.patience.ranOutAlone, p.LastID)
+			p.Reason = crowdedReason
+			forgiven = append(forgiven, *p)
+		}
+	}
+	if len(forgiven) == 0 {
+		return nil
+	}
+	return t.store.ExplainParked(ctx, t.lease, forgiven)
+}

@@ -61,6 +61,15 @@ func (t *term) recover(ctx context.Context) error {
 		}
 	}
 
+	if established && t.Stats().Fencings > 0 {
+		// A database and its clone fence each other until one has committed its mark, which a slow batch may never do.
+		t.committed = t.nextCheckpoint()
+		if err := t.session.Commit(ctx, t.committed); err != nil {
+			return err
+		}
+		t.toMirror.Store(new(t.committed))
+	}
+
 	t.reader = t.newReader()
 	requests, err := t.renew(ctx, nil)
 	t.parking.revision = requests.ParkedRevision

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/outboxrelay/outbox-relay/internal/cursor"
@@ -92,9 +91,9 @@ func (t *term) releaseAll(ctx context.Context, asked bool) error {
 		}
 		before := page[:len(transactions)]
 		page = page[len(transactions):]
-		for i := range before {
-			if asked && strings.HasPrefix(before[i].Reason, outlastsReason) {
-				before[i].Reason = "" // only sending it can tell
+		if asked {
+			if err := t.forgive(ctx, before); err != nil {
+				return err
 			}
 		}
 		free, held, err := t.sift(ctx, ParkedCopies, transactions, before)
