@@ -54,6 +54,8 @@ const (
 	repeated      breach = "repeated"
 	split         breach = "split"
 	reordered     breach = "reordered"
+	corrupted     breach = "corrupted"
+	unreported    breach = "repeated without a report"
 	resurrected   breach = "published although discarded"
 	truncatedSoon breach = "truncated before it was published"
 	parkedInVain  breach = "parked without cause"
@@ -203,6 +205,14 @@ func (w *world) unpublished(db *database) string {
 		}
 	}
 	return ""
+}
+
+// missingReport requires a fork or a repair to have announced any repeat.
+func (w *world) missingReport(*database) string {
+	if w.counts[allowedRepeat] == 0 || w.config.AtLeastOnce || w.identityLost || w.counts[forked]+w.counts[repaired] > 0 {
+		return ""
+	}
+	return "no relay has noticed the " + string(w.rewritten)
 }
 
 func unemptiedRing(db *database) string {

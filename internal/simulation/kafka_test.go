@@ -87,6 +87,7 @@ type session struct {
 	epoch    int
 	timeout  time.Duration
 
+	buffered [][]cursor.Event
 	open     []cursor.Event
 	began    time.Time
 	answered time.Time
@@ -174,23 +175,36 @@ func (s *session) alive() error {
 	return engine.ErrFenced
 }
 
-func (s *session) Send(ctx context.Context, events []cursor.Event) error {
-	events = slices.Clone(events)
-	s.mu.Lock()
-	takes := time.Duration(len(events)) * s.kafka.perEvent
+func (s *session) Send(_ context.Context, events []cursor.Event) error {
 	if s.began.IsZero() {
 		s.began = time.Now()
 	}
+	s.buffered = append(s.buffered, events)
+	return nil
+}
+
+// Flush is the last moment at which the client may read the events' memory.
+func (s *session) Flush(ctx context.Context) error {
+	events := slices.Concat(s.buffered...)
+	if s.buffered = nil; len(events) == 0 {
+		return nil
+	}
+	s.mu.Lock()
+	takes := min(time.Duration(len(events))*s.kafka.perEvent, s.timeout)
 	if takes > 0 {
 		s.answered = time.Now().Add(takes) // a broker that throttles says for how long
 	}
 	s.mu.Unlock()
-	return s.ask(ctx, request{name: "Send", writes: true, takes: takes}, func() error {
+	return s.ask(ctx, request{name: "Flush", writes: true, takes: takes}, func() error {
 		if err := s.alive(); err != nil {
 			return err
 		}
 		s.answered = time.Now()
 		for i := range events {
+			if events[i].ID == 0 {
+				s.fail(corrupted, "an event's memory was recycled before it was sent")
+				return errNetwork
+			}
 			if reason := s.kafka.rules[events[i].Topic].refusal(&events[i]); reason != "" {
 				s.count(rejected)
 				return fmt.Errorf("%w: %s", engine.ErrRestart, reason)
@@ -206,6 +220,9 @@ func (s *session) Send(ctx context.Context, events []cursor.Event) error {
 }
 
 func (s *session) Commit(ctx context.Context, checkpoint cursor.Checkpoint) error {
+	if err := s.Flush(ctx); err != nil {
+		return err
+	}
 	return s.ask(ctx, request{name: "Commit", writes: true}, func() error {
 		if err := s.alive(); err != nil {
 			return err

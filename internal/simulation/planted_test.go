@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"slices"
 	"testing"
@@ -55,12 +56,13 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 		{"stale checkpoint", inSession(func(s *session) engine.Session { return staleCheckpoint{s} }), []breach{repeated}},
 		{"no mark check", inSession(func(s *session) engine.Session { return noMarkCheck{s} }), []breach{lost, reordered, truncatedSoon}},
 		{"failed send ignored", inSession(func(s *session) engine.Session { return failedSendIgnored{s} }), []breach{split}},
+		{"memory recycled too soon", inSession(func(s *session) engine.Session { return flushDoesNotWait{s} }), []breach{corrupted}},
 		{"outage taken for a refusal", inSession(func(s *session) engine.Session { return &outageRefuses{session: s} }), []breach{parkedInVain}},
 		{"refusal never asked about again", inSession(func(s *session) engine.Session { return refusalForGood{s} }), []breach{stuck}},
-		{"no late rows", inStore(func(s store) engine.Store { return noLateRows{s} }), []breach{lost, truncatedSoon}},
+		{"no late rows", inStore(func(s store) engine.Store { return noLateRows{s} }), []breach{lost, reordered, truncatedSoon}},
 		{"no straddler lookup", inStore(func(s store) engine.Store { return noStraddlers{s} }), []breach{split}},
 		{"no floor", inStore(func(s store) engine.Store { return noFloor{s} }), []breach{repeated}},
-		{"no anchor check", inStore(func(s store) engine.Store { return noAnchorCheck{s} }), []breach{lost, truncatedSoon}},
+		{"no anchor check", inStore(func(s store) engine.Store { return noAnchorCheck{s} }), []breach{lost, reordered, truncatedSoon}},
 		{"no lease check in settle", inStore(func(s store) engine.Store { return settleWithoutLease{s} }), []breach{repeated, falseAlarm}},
 		{"parking not undone", inStore(func(s store) engine.Store { return parkingKept{s} }), []breach{repeated}},
 		{"release not recorded", inStore(func(s store) engine.Store { return releaseUnrecorded{s} }), []breach{repeated}},
@@ -85,8 +87,16 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 type noFencing struct{ *session }
 
 func (s noFencing) Commit(ctx context.Context, checkpoint cursor.Checkpoint) error {
-	s.locked(func() { s.epoch, s.began = s.kafka.epochs[s.identity], time.Time{} })
-	return s.session.Commit(ctx, checkpoint)
+	if err := s.Flush(ctx); err != nil {
+		return err
+	}
+	// It tries again under whatever epoch Kafka has now.
+	err := s.session.Commit(ctx, checkpoint)
+	if errors.Is(err, engine.ErrFenced) {
+		s.locked(func() { s.epoch, s.began = s.kafka.epochs[s.identity], time.Time{} })
+		err = s.session.Commit(ctx, checkpoint)
+	}
+	return err
 }
 
 type staleCheckpoint struct{ *session }
@@ -113,10 +123,14 @@ func (s noMarkCheck) LastCheckpoint(ctx context.Context) (*cursor.Checkpoint, er
 
 type failedSendIgnored struct{ *session }
 
-func (s failedSendIgnored) Send(ctx context.Context, events []cursor.Event) error {
-	_ = s.session.Send(ctx, events)
+func (s failedSendIgnored) Flush(ctx context.Context) error {
+	_ = s.session.Flush(ctx)
 	return nil
 }
+
+type flushDoesNotWait struct{ *session }
+
+func (flushDoesNotWait) Flush(context.Context) error { return nil }
 
 type outageRefuses struct {
 	*session

@@ -185,8 +185,9 @@ func (db *database) hasAnchor(at cursor.Cursor) bool {
 
 // openRead is the statements with which each read begins.
 func (db *database) openRead(from cursor.Cursor, limits cursor.Limits) engine.Reading {
+	window := limited(db.above(from.LastID), limits)
 	return engine.Reading{Server: db.server, Anchored: db.hasAnchor(from), Snapshot: db.snapshot(), At: time.Now(),
-		Floor: from.Floor, Window: limited(db.above(from.LastID), limits)}
+		Floor: from.Floor, Window: window, Recycle: func() { clear(window) }}
 }
 
 func (db *database) raiseFloor(floor int64) int64 {

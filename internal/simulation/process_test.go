@@ -147,7 +147,7 @@ func (p *process) await(ctx context.Context) error {
 
 // weights make up for the rarity of the steps around which the protocol is most delicate.
 var weights = map[string]float64{
-	"HasNews": 0.1, "ObserveRing": 0.3, "Send": 0.3, "ReadRows": 0.3, "Acquire": 0.5,
+	"HasNews": 0.1, "ObserveRing": 0.3, "Flush": 0.5, "ReadRows": 0.3, "Acquire": 0.5,
 	"Commit": 2, "Open": 2, "LastCheckpoint": 2, "Settle": 2, "Park": 6, "BeginRelease": 6, "Fork": 6, "ListParked": 2,
 }
 
@@ -158,10 +158,17 @@ func (p *process) drawMishap(r request) kind {
 	if !ok {
 		weight = 1
 	}
-	if p.calm || p.dead || time.Now().Before(*r.downTill) || !p.chance(p.mishapRate*weight) {
+	var mishap kind
+	switch {
+	case p.calm || p.dead || time.Now().Before(*r.downTill):
+		return ""
+	case r.name == "LookUp" && len(p.db.parked) > 0 && p.chance(0.15):
+		mishap = meddling // the relay may be about to release what it has just read
+	case p.chance(p.mishapRate * weight):
+		mishap = pick(p.world, mishaps...)
+	default:
 		return ""
 	}
-	mishap := pick(p.world, mishaps...)
 	if mishap == lateWrite && !r.writes {
 		mishap = lostRequest
 	}

@@ -49,6 +49,7 @@ func (w *world) goBack(db *database, n int) {
 	db.contents = db.past[len(db.past)-1]
 	db.writers, db.xmax = nil, db.nextXid
 	db.server.StartedAt = w.timestamp()
+	w.identityLost = w.identityLost || db.identity.ID == uuid.Nil
 	w.allowRepeats(db)
 }
 

@@ -116,7 +116,7 @@ func (w *world) operate(db *database) {
 	settled := filter(db.parked, func(p parkedTransaction) bool { return p.releaseCounter == 0 && p.Counter <= db.mirror.Counter })
 	switch {
 	case len(settled) > 0 && w.chance(0.5):
-		w.discard(db, pick(w, settled...))
+		w.discard(db, pick(w, settled[0], pick(w, settled...)))
 	case db.paused || w.chance(0.3):
 		w.setPaused(db, !db.paused)
 	default:

@@ -61,6 +61,7 @@ type world struct {
 	transactions  []*transaction
 	lastTimestamp int64
 	rewritten     kind // the last change of history
+	identityLost  bool // a database went back to before it had one, and so cannot know what it lost
 	wasTooSlow    bool // some Kafka transaction
 	calm          bool
 }
@@ -178,6 +179,7 @@ func (w *world) drain() {
 	}
 	// An idle relay meets Kafka's loss only with its next empty checkpoint.
 	w.eventually(lost, 2*healingTime, w.unpublished)
+	w.eventually(unreported, 2*healingTime, w.missingReport)
 	w.eventually(stuck, healingTime, unemptiedRing)
 }
 
