@@ -122,7 +122,10 @@ func lossAfterADiscard(s *scene, backUp, restore func()) {
 	restore()
 
 	s.kafka.CreateTopic(refused, 1)
-	s.relay().WaitLog(republishing)
+	requireStop(s.t, s.relay(), "commits were lost in Kafka", repairCheckpoint)
+	s.command("repair", "checkpoint")
+	s.command("replay", "--topic", refused)
+	s.relay()
 	s.requireExactlyOnce()
 	require.Empty(s.t, rig.Values(s.kafka.Collect(refused).Drain()), "what an operator had discarded was published")
 }

@@ -210,6 +210,11 @@ func TestRelayWaitsForARestoreToFinish(t *testing.T) {
 	backup.load(s.DB, "--section=data")
 	backup.load(s.DB, "--section=post-data")
 	s.requireExactlyOnce()
+
+	// A parallel restore finishes the ring while it still loads other tables.
+	require.Zero(t, relay.Stop())
+	s.DB.Exec("ALTER TABLE outbox.parked_events DROP CONSTRAINT parked_events_pkey")
+	s.relay().WaitLog("a restore is still running")
 }
 
 func TestCloneOnTheSameBrokers(t *testing.T) {

@@ -2,7 +2,6 @@ package history
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -86,6 +85,19 @@ func TestLogicalReplicationLeavesTheSequencesBehind(t *testing.T) {
 	u.requireExactlyOnce()
 }
 
+func TestLogicalReplicationBeforeAnyRelayHasRun(t *testing.T) {
+	t.Parallel()
+	u := newUpgrade(t)
+	u.subscribe()
+	u.writeBacklog()
+	u.cutOver()
+	require.Equal(t, 1, u.DB.Int("SELECT last_value FROM outbox.event_id"))
+
+	u.Run(2, 20)
+	u.relay()
+	u.requireExactlyOnce()
+}
+
 func TestSequenceSetBackAfterTheMove(t *testing.T) {
 	t.Parallel()
 	u := newUpgrade(t)
@@ -131,13 +143,7 @@ func TestWritersMoveBeforeTheOldRelayStops(t *testing.T) {
 	require.Zero(t, relay.Stop())
 	u.cutOver()
 
-	relay = u.relay()
-	rig.Eventually(t, "the relay to lead or stop", func() bool { return !relay.Running() || strings.Contains(relay.Log(), "msg=leading") })
-	if !relay.Running() {
-		requireStop(t, relay, "`relay repair ids`")
-		u.command("repair", "ids")
-		u.relay()
-	}
+	u.relay()
 	u.requireExactlyOnce()
 }
 
@@ -155,13 +161,11 @@ func TestRelayMovesBeforeTheWriters(t *testing.T) {
 	u.WriteIn(late, "late", 3)
 	u.Run(2, 20)
 	u.awaitSubscriber()
-	relay = u.relay("RELAY_DATABASE_URL=" + u.to.URL)
-	rig.Eventually(t, "the relay to publish, or to name the subscription", func() bool {
-		return strings.Contains(strings.ToLower(relay.Log()), "subscription") || u.to.Int("SELECT backlog FROM outbox.status") == 0
-	})
+	remedy := "ALTER SUBSCRIPTION " + u.to.Name + " DISABLE"
+	u.relay("RELAY_DATABASE_URL=" + u.to.URL).WaitLog(remedy)
 	require.NoError(t, late.Commit(t.Context()))
-	u.cutOver()
-	relay.Kill()
-	u.relay()
+	u.awaitSubscriber()
+	u.to.Exec(remedy)
+	u.DB = u.to
 	u.requireExactlyOnce()
 }

@@ -93,8 +93,10 @@ func TestNoReaderOfOursAbortsASerializableWriter(t *testing.T) {
 			first := db.Int(revision)
 			rig.Eventually(t, "some polls", func() bool { return db.Int(revision) >= first+3 })
 		},
-		"relay status": func(t *testing.T, _ *rig.Database, env []string) {
+		"the commands": func(t *testing.T, _ *rig.Database, env []string) {
 			require.Zero(t, rig.Run(t, env, "status").ExitCode)
+			require.Zero(t, rig.Run(t, env, "replay", "--all", "--dry-run").ExitCode)
+			require.Contains(t, rig.Run(t, env, "doctor", "--wait=1s").Stdout, "relay")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/outboxrelay/outbox-relay/integration/rig"
 	"github.com/outboxrelay/outbox-relay/integration/servers"
+	"github.com/outboxrelay/outbox-relay/internal/pgstore"
 )
 
 // maxBuffers is less than the smallest index of the filled ring, and a twentieth of its heap.
@@ -125,7 +127,8 @@ func TestIdleRelayStaysCheapBesideAnOldSnapshot(t *testing.T) {
 	t.Parallel()
 	// One pass over the dead rows of any of these tables reads more than this.
 	const maxBuffersPerTable, renewals = 500, 3
-	s := newScene(t, rig.NewOutbox(t))
+	// While any writer of the cluster is open, the relay has to look for scheduled events as far back as its start.
+	s := newScene(t, rig.Connect(t, rig.StartPostgres(t, servers.PostgresOptions{}).URL("postgres")).Migrate())
 	s.DB.Exec("SELECT outbox.acquire_lease('earlier', gen_random_uuid(), 0, false, '0')")
 	holdSnapshot(t, s.DB)
 	s.DB.Exec(`DO $$ BEGIN FOR n IN 1 .. 5000 LOOP
@@ -158,4 +161,23 @@ func TestIdleRelayStaysCheapBesideAnOldSnapshot(t *testing.T) {
 		}
 	}
 	t.Fatalf("an idle relay reads over %d buffers of a table between %d renewals of its lease: %v", maxBuffersPerTable, renewals, costs)
+}
+
+func TestScheduledEventOfALateWriterIsNotPassedOver(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.NewOutbox(t))
+	store := pgstore.New(s.DB.Pool)
+	deliver := func() int {
+		_, err := store.DeliverDue(t.Context())
+		require.NoError(t, err)
+		return s.DB.Int("SELECT count(*) FROM outbox.events")
+	}
+	deliver()
+	late := s.DB.Begin()
+	var due time.Time
+	require.NoError(t, late.QueryRow(t.Context(), `SELECT due FROM (SELECT clock_timestamp() + '500 ms') AS soon (due)
+		WHERE outbox.enqueue('t', 'key'::text, ''::text, deliver_at => due)`).Scan(&due))
+	rig.Eventually(t, "the event to be long overdue", func() bool { return deliver() == 0 && time.Since(due) > 2*time.Second })
+	require.NoError(t, late.Commit(t.Context()))
+	require.Equal(t, 1, deliver())
 }

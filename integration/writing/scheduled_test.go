@@ -109,7 +109,7 @@ func TestEachDueEventIsCanceledOrDeliveredNeverBoth(t *testing.T) {
 	for range 2 {
 		group.Go(func() (err error) {
 			for more := true; more && err == nil; {
-				err = db.Pool.QueryRow(t.Context(), "SELECT outbox.deliver_due()").Scan(&more)
+				err = db.Pool.QueryRow(t.Context(), "SELECT more FROM outbox.deliver_due()").Scan(&more)
 			}
 			return err
 		})

@@ -6,8 +6,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/outboxrelay/outbox-relay/internal/pgstore"
 )
 
 const (
@@ -24,7 +27,7 @@ var passingStates = []string{"OX005", "55P03", "40001", "40P01"}
 func change[T any](ctx context.Context, pool *pgxpool.Pool, sql string, args ...any) (result T, err error) {
 	deadline := time.Now().Add(settleWithin)
 	for {
-		err = pool.QueryRow(ctx, sql, args...).Scan(&result)
+		result, err = pgstore.One(ctx, pool, pgx.RowTo[T], sql, args...)
 		refusal, refused := errors.AsType[*pgconn.PgError](err)
 		if !refused || !slices.Contains(passingStates, refusal.Code) || time.Now().After(deadline) {
 			return result, err

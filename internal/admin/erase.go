@@ -4,8 +4,10 @@ import (
 	"context"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/outboxrelay/outbox-relay/internal/pgstore"
 	sqlfiles "github.com/outboxrelay/outbox-relay/sql"
 )
 
@@ -62,7 +64,9 @@ func Erase(ctx context.Context, pool *pgxpool.Pool, e Erasure, progress Progress
 // countUnpublished gives a working relay a moment: a tombstone is often enqueued just before an erasure.
 func (r *EraseReport) countUnpublished(ctx context.Context, pool *pgxpool.Pool, e Erasure) error {
 	for deadline := time.Now().Add(settleWithin); ; time.Sleep(pollEvery) {
-		err := pool.QueryRow(ctx, countUnpublishedSQL, e.Topic, e.Key).Scan(&r.Queued, &r.Parked, &r.Scheduled)
+		_, err := pgstore.One(ctx, pool, func(row pgx.CollectableRow) (*EraseReport, error) {
+			return r, row.Scan(&r.Queued, &r.Parked, &r.Scheduled)
+		}, countUnpublishedSQL, e.Topic, e.Key)
 		if err != nil || r.Queued == 0 || e.Unpublished || time.Now().After(deadline) {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/outboxrelay/outbox-relay/internal/pgstore"
 	sqlfiles "github.com/outboxrelay/outbox-relay/sql"
 )
 
@@ -48,6 +49,5 @@ type StatusReport struct {
 
 // Status reads the outbox's state, at a cost that does not grow with the backlog.
 func Status(ctx context.Context, pool *pgxpool.Pool) (StatusReport, error) {
-	rows, _ := pool.Query(ctx, statusSQL) // rows carries the error
-	return pgx.CollectExactlyOneRow(rows, pgx.RowToStructByPos[StatusReport])
+	return pgstore.One(ctx, pool, pgx.RowToStructByPos[StatusReport], statusSQL)
 }

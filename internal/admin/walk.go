@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/outboxrelay/outbox-relay/internal/cursor"
+	"github.com/outboxrelay/outbox-relay/internal/pgstore"
 	sqlfiles "github.com/outboxrelay/outbox-relay/sql"
 )
 
@@ -110,8 +111,7 @@ type slot struct {
 }
 
 func readSlots(ctx context.Context, pool *pgxpool.Pool) ([]slot, error) {
-	rows, _ := pool.Query(ctx, "SELECT * FROM outbox.slot_bounds() ORDER BY first_id") // rows carries the error
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[slot])
+	return pgstore.Collect(ctx, pool, pgx.RowToStructByPos[slot], "SELECT * FROM outbox.slot_bounds() ORDER BY first_id")
 }
 
 // StartWalk returns a Walk that has read nothing yet.
@@ -158,14 +158,12 @@ func (w *Walk) Each(ctx context.Context, phase string, progress Progress, visit 
 }
 
 func (w *Walk) next(ctx context.Context) ([]Retained, error) {
-	var end int64
-	err := w.pool.QueryRow(ctx, "SELECT outbox.page_end($1, $2, $3, $4)", w.Position, w.End, pageRows, pageBytes).Scan(&end)
+	end, err := pgstore.One(ctx, w.pool, pgx.RowTo[int64], "SELECT outbox.page_end($1, $2, $3, $4)", w.Position, w.End, pageRows, pageBytes)
 	if err != nil {
 		return nil, err
 	}
-	rows, _ := w.pool.Query(ctx, readRetainedSQL, w.Position, end, w.State.LastID, w.State.Snapshot, w.State.Floor,
+	page, err := pgstore.Collect(ctx, w.pool, scanRetained, readRetainedSQL, w.Position, end, w.State.LastID, w.State.Snapshot, w.State.Floor,
 		w.filter.Topics, w.filter.Key, timeOrNull(w.filter.Since), timeOrNull(w.filter.Until))
-	page, err := pgx.CollectRows(rows, scanRetained)
 	if err != nil {
 		return nil, err
 	}

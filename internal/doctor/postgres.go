@@ -137,8 +137,7 @@ func (d *doctor) readState(ctx context.Context) (err error) {
 	if err := d.pool.QueryRow(ctx, "SELECT max_event_bytes FROM outbox.settings").Scan(&d.maxEventBytes); err != nil {
 		return err
 	}
-	rows, _ := d.pool.Query(ctx, topicsSQL, d.state.LastID, d.state.Snapshot, d.state.Floor)
-	d.uses, err = pgx.CollectRows(rows, pgx.RowToStructByPos[topicUse])
+	d.uses, err = pgstore.Collect(ctx, d.pool, pgx.RowToStructByPos[topicUse], topicsSQL, d.state.LastID, d.state.Snapshot, d.state.Floor)
 	d.hasState = err == nil
 	return err
 }
@@ -196,8 +195,8 @@ func (d *doctor) checkParked(ctx context.Context) error {
 }
 
 func (d *doctor) checkHistory(ctx context.Context) error {
-	var stranded int64
-	if err := d.pool.QueryRow(ctx, "SELECT outbox.count_stranded()").Scan(&stranded); err != nil {
+	stranded, err := pgstore.One(ctx, d.pool, pgx.RowTo[int64], "SELECT outbox.count_stranded()")
+	if err != nil {
 		return err
 	}
 	if stranded > 0 {

@@ -28,10 +28,11 @@ type call struct {
 }
 
 // The isolation level is always stated, since a database may default to any.
+// A serializable reader of the ring, even a read-only one, can make writers fail.
 var (
-	beginWrite = call{sql: label + " BEGIN ISOLATION LEVEL READ COMMITTED"}
-	beginRead  = call{sql: label + " BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"}
-	commit     = call{sql: label + " COMMIT"}
+	begin     = call{sql: label + " BEGIN ISOLATION LEVEL READ COMMITTED"}
+	beginRead = call{sql: label + " BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"}
+	commit    = call{sql: label + " COMMIT"}
 )
 
 func ask(sql string, args ...any) call { return call{sql: sql, args: args} }

@@ -20,17 +20,17 @@ var (
 
 // Park implements [engine.Store].
 func (s *Store) Park(ctx context.Context, intent engine.Intent, parked []engine.Parked) error {
-	return s.write(ctx, bulk, ask(parkSQL, intent.Lease, marks(intent), intent.Counter, parkedJSON(parked)))
+	return s.run(ctx, bulk, ask(parkSQL, intent.Lease, marks(intent), intent.Counter, parkedJSON(parked)))
 }
 
 // BeginRelease implements [engine.Store].
 func (s *Store) BeginRelease(ctx context.Context, intent engine.Intent, revision int64, ids []int64) error {
-	return s.write(ctx, batch, ask(beginReleaseSQL, intent.Lease, marks(intent), intent.Counter, revision, ids))
+	return s.run(ctx, batch, ask(beginReleaseSQL, intent.Lease, marks(intent), intent.Counter, revision, ids))
 }
 
 // ExplainParked implements [engine.Store].
 func (s *Store) ExplainParked(ctx context.Context, lease uuid.UUID, parked []engine.Parked) error {
-	return s.write(ctx, batch, ask(explainParkedSQL, lease, parkedJSON(parked)))
+	return s.run(ctx, batch, ask(explainParkedSQL, lease, parkedJSON(parked)))
 }
 
 // ListParked implements [engine.Store].

@@ -55,7 +55,7 @@ func (s *Store) ReadTip(ctx context.Context, from cursor.Cursor, limits cursor.L
 	s.ring.RLock()
 	defer s.ring.RUnlock()
 	var reading engine.Reading
-	err := s.run(ctx, batch, append(openRead(from, limits, &reading),
+	err := s.send(ctx, batch, append(openRead(from, limits, &reading),
 		ask(readLateRowsSQL, from.Snapshot, from.Floor, from.LastID, limits.Rows, limits.Bytes).each(collectEvents(&reading.LateRows)),
 		commit)...)
 	return reading, err

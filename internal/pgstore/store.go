@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -47,18 +48,20 @@ type Store struct {
 	ring sync.RWMutex
 	// checked is set while the schema is known to be recent enough.
 	checked bool
+	// sweeps belongs to a term's chores, which run one at a time.
+	sweeps sweeps
 }
 
 // New returns a store that borrows connections from pool.
 func New(pool *pgxpool.Pool) *Store { return &Store{pool: pool} }
 
+// run sends a whole transaction at once, so that a relay that freezes holds no lock.
 func (s *Store) run(ctx context.Context, timeout time.Duration, calls ...call) error {
-	return withConn(ctx, s.pool, timeout, func(ctx context.Context, conn *pgx.Conn) error { return pipeline(ctx, conn, calls...) })
+	return s.send(ctx, timeout, slices.Concat([]call{begin}, calls, []call{commit})...)
 }
 
-// write sends a whole transaction at once, so that a relay that freezes holds no lock.
-func (s *Store) write(ctx context.Context, timeout time.Duration, calls ...call) error {
-	return s.run(ctx, timeout, append(append([]call{beginWrite}, calls...), commit)...)
+func (s *Store) send(ctx context.Context, timeout time.Duration, calls ...call) error {
+	return withConn(ctx, s.pool, timeout, func(ctx context.Context, conn *pgx.Conn) error { return pipeline(ctx, conn, calls...) })
 }
 
 func askServer(server *engine.Server) call {
@@ -73,13 +76,14 @@ func askServer(server *engine.Server) call {
 // Acquire implements [engine.Store].
 func (s *Store) Acquire(ctx context.Context, claim engine.Claim) (engine.State, error) {
 	var state engine.State
+	s.sweeps = sweeps{} // this may be another server
 	if !s.checked {
 		if err := s.checkSetUp(ctx); err != nil {
 			return state, err
 		}
 	}
 	mirror, snapshot := &state.Mirror, ""
-	err := s.write(ctx, quick, askServer(&state.Server),
+	err := s.run(ctx, quick, askServer(&state.Server),
 		ask(acquireSQL, claim.Holder, claim.Lease, claim.Priority, claim.Preempt, claim.Term).into(
 			&state.Database, &state.SystemID, &state.Source, &state.Lease, &state.Holder, &state.Priority,
 			&state.Identity.Name, &state.Identity.ID, &state.Identity.Cluster, &state.Marks, &state.OldestCounter,
@@ -121,7 +125,7 @@ func (s *Store) Renew(ctx context.Context, lease uuid.UUID, renewal engine.Renew
 	if renewal.Fenced {
 		calls = append(calls, ask(noteFencingSQL))
 	}
-	err := s.write(ctx, bulk, calls...)
+	err := s.run(ctx, bulk, calls...)
 	return requests, err
 }
 
@@ -133,12 +137,12 @@ func (s *Store) HasAnchor(ctx context.Context, at cursor.Cursor) (found bool, er
 
 // Fork implements [engine.Store].
 func (s *Store) Fork(ctx context.Context, lease uuid.UUID) error {
-	return s.write(ctx, quick, ask(forkSQL, lease))
+	return s.run(ctx, quick, ask(forkSQL, lease))
 }
 
 // Settle implements [engine.Store].
 func (s *Store) Settle(ctx context.Context, lease uuid.UUID, from cursor.Checkpoint, nextMark uuid.UUID, as engine.Identity) error {
-	return s.write(ctx, bulk, ask(settleSQL, lease, string(from.Encode()), nextMark, as.Name, as.ID, as.Cluster))
+	return s.run(ctx, bulk, ask(settleSQL, lease, string(from.Encode()), nextMark, as.Name, as.ID, as.Cluster))
 }
 
 // CountStranded implements [engine.Store].

@@ -21,6 +21,27 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
+-- While logical replication feeds this database, the source goes on drawing
+-- ids, and its relay on passing them. Ours keep so far ahead that it never gets there.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.outrun_source() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    lead constant bigint := 1e12;
+BEGIN
+    -- A local relay, whose session may have the replica role too, sets mirrored_at to now().
+    IF NEW.last_id IS DISTINCT FROM OLD.last_id AND NEW.mirrored_at <> now()
+        AND coalesce(pg_sequence_last_value('outbox.event_id'), 0) < NEW.last_id + lead / 2 THEN
+        PERFORM setval('outbox.event_id', NEW.last_id + lead);
+    END IF;
+    RETURN NULL;
+END $$;
+-- +goose StatementEnd
+
+CREATE TRIGGER outrun_source AFTER INSERT OR UPDATE ON outbox.relay_state
+FOR EACH ROW EXECUTE FUNCTION outbox.outrun_source();
+ALTER TABLE outbox.relay_state ENABLE REPLICA TRIGGER outrun_source;
+
 -- The slot to write to. The first caller on a newly started server catches
 -- the ids up before anyone draws one.
 -- +goose StatementBegin
@@ -156,10 +177,14 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
+-- Beside an old snapshot, an index keeps every row that the next two functions
+-- have deleted. So each starts where its caller says, and returns where to go on.
+
 -- Deletes one small step of expired idempotency keys, and of parking history
--- whose events have left the ring. Returns whether there may be more.
+-- whose events have left the ring.
 -- +goose StatementBegin
-CREATE FUNCTION outbox.prune() RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER AS $$
+CREATE FUNCTION outbox.prune(INOUT keys_from timestamptz DEFAULT '-infinity', INOUT history_from bigint DEFAULT 0, OUT more boolean)
+LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     step    constant integer := 2000;
     oldest  bigint := coalesce((SELECT id FROM outbox.events ORDER BY id LIMIT 1), (SELECT last_id + 1 FROM outbox.state));
@@ -167,28 +192,34 @@ DECLARE
     history integer;
 BEGIN
     DELETE FROM outbox.idempotency_keys WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM outbox.idempotency_keys WHERE expires_at < now()
+        SELECT ctid FROM outbox.idempotency_keys WHERE expires_at >= keys_from AND expires_at < now()
         ORDER BY expires_at LIMIT step FOR UPDATE SKIP LOCKED));
     GET DIAGNOSTICS keys = ROW_COUNT;
     DELETE FROM outbox.unparked_transactions WHERE id = ANY (ARRAY(
-        SELECT id FROM outbox.unparked_transactions WHERE id < oldest ORDER BY id LIMIT step));
+        SELECT id FROM outbox.unparked_transactions WHERE id >= history_from AND id < oldest ORDER BY id LIMIT step));
     GET DIAGNOSTICS history = ROW_COUNT;
-    RETURN step IN (keys, history);
+    more := step IN (keys, history);
+    keys_from := least(now(), (
+        SELECT expires_at FROM outbox.idempotency_keys WHERE expires_at >= keys_from ORDER BY expires_at LIMIT 1));
+    history_from := coalesce(least(oldest, (
+        SELECT id FROM outbox.unparked_transactions WHERE id >= history_from ORDER BY id LIMIT 1)), 0);
 END $$;
 -- +goose StatementEnd
 
--- Moves one step of due events into the ring. Returns whether there may be more.
+-- Moves one step of due events into the ring.
 -- +goose StatementBegin
-CREATE FUNCTION outbox.deliver_due() RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER AS $$
+CREATE FUNCTION outbox.deliver_due(INOUT due_from timestamptz DEFAULT '-infinity', OUT more boolean)
+LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
-    step   constant integer := 1000;
-    event  outbox.scheduled;
-    target smallint;
-    moved  integer := 0;
-    bytes  bigint := 0;
+    step      constant integer := 1000;
+    max_bytes constant integer := 16777216;
+    event     outbox.scheduled;
+    target    smallint;
+    moved     integer := 0;
+    bytes     bigint := 0;
 BEGIN
     FOR event IN
-        SELECT * FROM outbox.scheduled WHERE deliver_at <= now()
+        SELECT * FROM outbox.scheduled WHERE deliver_at >= due_from AND deliver_at <= now()
         ORDER BY deliver_at, created_at, uuid LIMIT step FOR UPDATE SKIP LOCKED
     LOOP
         IF moved = 0 THEN
@@ -203,11 +234,10 @@ BEGIN
         WHERE (deliver_at, created_at, uuid) = (event.deliver_at, event.created_at, event.uuid);
         moved := moved + 1;
         bytes := bytes + event.size;
-        IF moved = step OR bytes > 16777216 THEN
-            RETURN true;
-        END IF;
+        EXIT WHEN bytes > max_bytes;
     END LOOP;
-    RETURN false;
+    more := moved = step OR bytes > max_bytes;
+    due_from := least(now(), (SELECT deliver_at FROM outbox.scheduled WHERE deliver_at >= due_from ORDER BY deliver_at LIMIT 1));
 END $$;
 -- +goose StatementEnd
 

@@ -134,10 +134,16 @@ DECLARE
         SELECT int8range(min(e.xid::text::bigint), max(e.xid::text::bigint), '[]')
         FROM (SELECT e.xid FROM outbox.events AS e WHERE e.id > mirror.last_id ORDER BY e.id) AS e
         HAVING count(*) > 0);
+    late   int8multirange := outbox.unfinished_xids(mirror.snapshot);
+    own    bigint := coalesce(pg_current_xact_id_if_assigned()::text::bigint, 0);
 BEGIN
+    -- Others' open transactions may be huge, and show nothing. After a restore, though, these xids are not this server's.
+    IF mirror.system_id = outbox.system_id() THEN
+        late := late - (outbox.unfinished_xids(pg_current_snapshot()) - int8multirange(int8range(own, own, '[]')));
+    END IF;
     RETURN QUERY
     SELECT s.xid, s.created_at FROM (
-        SELECT * FROM outbox.read_spans(outbox.unfinished_xids(mirror.snapshot), mirror.floor, mirror.last_id)
+        SELECT * FROM outbox.read_spans(late, mirror.floor, mirror.last_id)
         UNION ALL
         SELECT s.* FROM outbox.read_spans(int8multirange(above), 0, mirror.last_id) AS s, LATERAL (
             SELECT FROM outbox.events AS e

@@ -2,7 +2,7 @@
 -- Each write of the relay is one call that locks the state row and checks its
 -- own lease: under a plain condition, a deposed relay's write could land late.
 --
--- Errors: OX001 the lease is lost, OX002 history has changed, OX003 a restore is unfinished.
+-- Errors: OX001 the lease is lost, OX002 history has changed, OX003 a restore or a move is unfinished.
 
 -- +goose Up
 
@@ -59,6 +59,21 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
+-- Rows that arrive by logical replication carry the source's xids, so no snapshot here tells which are late.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.refuse_subscriber() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    feeder name := (
+        SELECT subname FROM pg_subscription_rel JOIN pg_subscription AS s ON s.oid = srsubid
+        WHERE subenabled AND srrelid = ANY ('{outbox.events, outbox.events_0}'::regclass[]) LIMIT 1);
+BEGIN
+    IF feeder IS NOT NULL THEN
+        RAISE 'a subscription still feeds this outbox; once it has the last write of its source, run ALTER SUBSCRIPTION % DISABLE',
+            quote_ident(feeder) USING ERRCODE = 'OX003';
+    END IF;
+END $$;
+-- +goose StatementEnd
+
 -- Takes the lease if it is free or the caller's own, and returns the state
 -- either way. A standby only reads, unless it asks to succeed a holder that it outranks.
 -- +goose StatementBegin
@@ -73,11 +88,16 @@ BEGIN
         RETURN state;
     END IF;
 
-    -- A restore loads rows first and builds indexes last.
-    IF (SELECT count(*) FROM pg_index WHERE indrelid = ANY (
-        '{outbox.events_0,outbox.events_1,outbox.events_2,outbox.relay_state}'::regclass[])) < 7 THEN
-        RAISE 'the outbox tables lack their indexes: a restore is still running, or has failed' USING ERRCODE = 'OX003';
+    -- A restore builds a table's key once it has loaded its rows.
+    IF EXISTS (
+        SELECT FROM unnest('{outbox.events_0, outbox.events_1, outbox.events_2, outbox.relay_state, outbox.published_slots,
+            outbox.parked_transactions, outbox.parked_events, outbox.unparked_transactions, outbox.setting_overrides}'::regclass[]) AS t
+        WHERE NOT EXISTS (SELECT FROM pg_index WHERE indrelid = t AND indisprimary)
+    ) OR NOT EXISTS (SELECT FROM pg_index WHERE indexrelid = to_regclass('outbox.events_by_xid') AND indisvalid) THEN
+        RAISE 'the outbox tables lack their indexes: a restore is still running, or has failed; let it finish, or run it again'
+            USING ERRCODE = 'OX003';
     END IF;
+    PERFORM outbox.refuse_subscriber();
     IF state.revision IS NULL THEN
         PERFORM pg_advisory_xact_lock('outbox.relay_state'::regclass::oid::integer, 0);
         INSERT INTO outbox.relay_state (revision) SELECT 1 WHERE NOT EXISTS (SELECT FROM outbox.state);
@@ -139,6 +159,7 @@ LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     state outbox.relay_state := outbox.hold_lease(my_lease);
 BEGIN
+    PERFORM outbox.refuse_subscriber();
     IF (checkpoint->'counter')::bigint > state.counter THEN
         state := outbox.mirror(state, checkpoint);
     END IF;

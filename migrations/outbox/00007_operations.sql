@@ -145,12 +145,19 @@ END $$;
 CREATE FUNCTION outbox.discard_parked(ids bigint[]) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     discarded bigint;
+    state     outbox.relay_state;
 BEGIN
     PERFORM outbox.require_settled(ids);
     DELETE FROM outbox.parked_events AS e USING outbox.parked_transactions AS t
     WHERE t.id = ANY (ids) AND e.xid = t.xid AND e.created_at = t.created_at;
     GET DIAGNOSTICS discarded = ROW_COUNT;
     PERFORM outbox.retry_parked(ids);
+    -- Should Kafka go back to a checkpoint from before their parking, the relay must not read them again.
+    state := outbox.lock_state();
+    state.oldest_counter := greatest(state.oldest_counter, (SELECT max(counter) FROM outbox.parked_transactions WHERE id = ANY (ids)));
+    IF state.revision IS NOT NULL THEN
+        PERFORM outbox.save_state(state);
+    END IF;
     PERFORM outbox.unpark(ids, 'discarded');
     RETURN discarded;
 END $$;
