@@ -102,7 +102,7 @@ func lossAfterRetention(s *scene, backUp, restore func()) {
 	require.Zero(s.t, relay.Stop())
 	restore()
 
-	requireStop(s.t, s.relay(), "commits were lost in Kafka", "no longer kept", repairCheckpoint, "`relay verify`", "`relay replay`")
+	requireStop(s.t, s.relay(), "commits were lost in Kafka", "no longer kept", repairCheckpoint, "`relay verify`")
 	s.command("repair", "checkpoint")
 	require.Equal(s.t, 1, rig.Run(s.t, s.env(), "verify").ExitCode)
 	s.command("replay", "--all")

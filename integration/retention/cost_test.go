@@ -75,7 +75,8 @@ func (m meter) requireCheap(when string, values *strings.Replacer) {
 
 // catchUp records everything as published, and returns the values for the reads.
 func catchUp(db *rig.Database) *strings.Replacer {
-	db.Exec("UPDATE outbox.relay_state SET snapshot = pg_current_snapshot(), last_id = (SELECT coalesce(max(id), 0) FROM outbox.events)")
+	db.Exec(`UPDATE outbox.relay_state SET snapshot = pg_current_snapshot(), system_id = outbox.system_id(),
+		last_id = (SELECT coalesce(max(id), 0) FROM outbox.events)`)
 	return strings.NewReplacer(rig.Value[[]string](db, `
 		SELECT ARRAY['{snapshot}', quote_literal(snapshot), '{lease}', quote_literal(lease), '{last}', last_id::text,
 			'{id}', least(last_id / 2, 30000)::text, '{xids}', quote_literal(int8multirange(int8range(middle, middle + 5)))]
@@ -180,4 +181,17 @@ func TestScheduledEventOfALateWriterIsNotPassedOver(t *testing.T) {
 	rig.Eventually(t, "the event to be long overdue", func() bool { return deliver() == 0 && time.Since(due) > 2*time.Second })
 	require.NoError(t, late.Commit(t.Context()))
 	require.Equal(t, 1, deliver())
+}
+
+func TestPendingShowsTheCallersOwnEventsBelowTheCursor(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.NewOutbox(t))
+	s.relay()
+	own := s.DB.Begin()
+	s.WriteIn(own, "own", 3)
+	s.Commit("later", 1)
+	s.awaitMirror()
+	var pending int
+	require.NoError(t, own.QueryRow(t.Context(), "SELECT count(*) FROM outbox.pending").Scan(&pending))
+	require.Equal(t, 3, pending)
 }
