@@ -18,7 +18,7 @@ import (
 
 func init() {
 	limit := func(what string) cli.Flag {
-		return &cli.Int32Flag{Name: "limit", Value: 100, Usage: "show at most `N` " + what, Validator: notNegative[int32]}
+		return &cli.Int32Flag{Name: "limit", Value: 100, Usage: "show at most `N` " + what, Validator: notNegative[int32], Config: decimal}
 	}
 	register(&cli.Command{
 		Name:  "parked",
@@ -45,13 +45,13 @@ func init() {
 			Flags: []cli.Flag{
 				topicFlag("from", "the `TOPIC` that the events have now", true),
 				topicFlag("to", "the `TOPIC` to send them to", true),
-				&cli.Int32Flag{Name: "partition", Usage: "the partition `N` to send them to", DefaultText: "by key", Validator: notNegative[int32]},
+				&cli.Int32Flag{Name: "partition", Usage: "the partition `N` to send them to", DefaultText: "by key", Validator: notNegative[int32], Config: decimal},
 			},
 			Action: operate(redirectParked),
 		}, {
 			Name: "discard", Usage: "Give parked transactions up for good", ArgsUsage: "ID...",
 			Description: "None of their events is ever published, on any topic, and those that waited behind them go on.\n" +
-				"To keep a copy, first run \"relay parked show --payloads --json ID\".",
+				"To keep a copy, first export their rows of the view outbox.pending.",
 			Flags:  []cli.Flag{&cli.BoolFlag{Name: "all", Usage: "discard every parked transaction, those that only wait included"}},
 			Action: operate(discardParked),
 		}},

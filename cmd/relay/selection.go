@@ -45,6 +45,9 @@ func chosenKey(cmd *cli.Command) ([]byte, error) {
 	return nil, nil
 }
 
+// decimal keeps a leading zero from meaning octal.
+var decimal = cli.IntegerConfig{Base: 10}
+
 // filterFlags choose among the retained events.
 func filterFlags() []cli.Flag {
 	positive := func(id int64) error {
@@ -56,8 +59,8 @@ func filterFlags() []cli.Flag {
 	return append([]cli.Flag{
 		&cli.StringFlag{Name: "since", Usage: "events written at or after `TIME`: RFC 3339, or a duration ago such as 15m", OnlyOnce: true},
 		&cli.StringFlag{Name: "until", Usage: "events written before `TIME`", OnlyOnce: true},
-		&cli.Int64Flag{Name: "from-id", Usage: "events from this `ID` on", HideDefault: true, OnlyOnce: true, Validator: positive},
-		&cli.Int64Flag{Name: "to-id", Usage: "events up to and with this `ID`", HideDefault: true, OnlyOnce: true, Validator: positive},
+		&cli.Int64Flag{Name: "from-id", Usage: "events from this `ID` on", HideDefault: true, OnlyOnce: true, Validator: positive, Config: decimal},
+		&cli.Int64Flag{Name: "to-id", Usage: "events up to and with this `ID`", HideDefault: true, OnlyOnce: true, Validator: positive, Config: decimal},
 		&cli.StringSliceFlag{Name: "topic", Usage: "events of this `TOPIC`; repeat it, or give a list"},
 	}, keyFlags()...)
 }

@@ -47,6 +47,9 @@ func runVerify(ctx context.Context, cmd *cli.Command, pool *pgxpool.Pool) (err e
 func printVerified(p *terminal.Printer, r verify.Report) {
 	p.Linef("Compared %s on %s: %s lost, %s repeated, %s altered, %s reordered.", counted(r.Events, "event"), counted(int64(r.Topics), "topic"),
 		terminal.Count(r.Lost), terminal.Count(r.Repeated), terminal.Count(r.Altered), terminal.Count(r.Reordered))
+	if r.Events == 0 {
+		p.Linef("No published event is both retained and chosen, so this proves nothing.")
+	}
 	printTallies(p, "Gone for a reason", tally{r.Compacted, "compacted"}, tally{r.Expired, "expired"}, tally{r.Restored, "restored by a replay"})
 	printTallies(p, "Not in id order", tally{r.Overlapping, "whose transactions may have overlapped"})
 	printSkipped(p, r.Skipped)

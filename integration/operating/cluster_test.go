@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
+	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -40,6 +42,7 @@ func TestOnAPrivateCluster(t *testing.T) {
 	}{
 		{"a sound set-up has no finding", soundSetUp},
 		{"compaction and retention are not loss", cleanedTopics},
+		{"nor is compaction while verify reads", compactionDuringVerify},
 		{"a hanging transaction", hangingTransaction},
 		{"missing ACLs", missingACLs},
 		{"a broker is down", brokerDown},
@@ -88,6 +91,27 @@ func cleanedTopics(s *site, _ *servers.Kafka) {
 		report := ask[verify.Report](s, 0, "verify")
 		return report.Compacted == 3 && report.Expired == 1
 	})
+}
+
+func compactionDuringVerify(s *site, _ *servers.Kafka) {
+	topic := s.kafka.Topic(1, "cleanup.policy=compact", "segment.ms=1", "min.cleanable.dirty.ratio=0")
+	s.enqueue(topic + " k old")
+	s.startRelay()
+	s.settle()
+	supersede := sync.OnceFunc(func() {
+		rig.Eventually(s.t, "Kafka to compact the event away", func() bool {
+			s.produce(&kgo.Record{Topic: topic, Key: []byte("k"), Value: []byte("new")})
+			return !slices.Contains(rig.Values(s.records(topic)), "old")
+		})
+	})
+	report, err := verify.Run(s.t.Context(), s.Pool, verify.Config{KafkaOptions: []kgo.Opt{kgo.SeedBrokers(s.kafka.Seeds...)}, Wait: rig.Patience,
+		Progress: func(phase string, _, _ int64) {
+			if phase == "reading Kafka" { // it has chosen its end offsets
+				supersede()
+			}
+		}})
+	require.NoError(s.t, err)
+	require.Equal(s.t, []int64{1, 0}, []int64{report.Compacted, report.Lost})
 }
 
 // hangingTransaction writes a transactional batch of which the coordinator knows nothing.

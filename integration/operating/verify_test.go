@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/outboxrelay/outbox-relay/integration/rig"
+	"github.com/outboxrelay/outbox-relay/integration/servers"
 	"github.com/outboxrelay/outbox-relay/internal/verify"
 )
 
@@ -83,17 +84,23 @@ func TestVerifyFindsEachPlantedFault(t *testing.T) {
 	require.Contains(t, s.run(1, "verify"), "8 lost, 1 repeated, 5 altered, 4 reordered")
 }
 
-func TestVerifysRemedyRestoresLostEvents(t *testing.T) {
+func TestVerifysRemedyRestoresLostEventsInAtLeastOnceModeBehindPgBouncer(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
+	bouncer, err := servers.StartPgBouncer(t.Context(), servers.PgBouncerOptions{Target: s.Addr()})
+	require.NoError(t, err)
+	t.Cleanup(bouncer.Close)
+	s = s.with("RELAY_DATABASE_URL="+s.Via(bouncer.Addr()), "RELAY_AT_LEAST_ONCE=true")
 	topic := s.kafka.Topic(1)
 	s.enqueue(topic+" a 1", topic+" b 2", topic+" c 3")
-	s.startRelay()
+	s.startRelay("RELAY_AT_LEAST_ONCE=true")
 	s.settle()
 	s.deleteRecords(topic, 2)
 	require.Contains(t, s.run(1, "verify"), "relay replay --from-id 1 --to-id 2")
 	s.run(0, "replay", "--from-id", "1", "--to-id", "2")
 	require.EqualValues(t, 2, ask[verify.Report](s, 0, "verify").Restored)
+	s.examine(0).require("topics", "warning", topic)
+	require.Contains(t, s.run(0, "erase", "--topic", topic, "--key", "a"), "Erased 1 event")
 }
 
 func TestVerifyAllowsForLateCommitsAndOtherProducers(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,14 +17,19 @@ import (
 	"github.com/outboxrelay/outbox-relay/internal/inspect"
 )
 
-// clockSkew is how far the clocks of Postgres, the relay and Kafka may differ.
-const clockSkew = 5 * time.Minute
+const (
+	// clockSkew is how far the clocks of Postgres, the relay and Kafka may differ.
+	clockSkew = 5 * time.Minute
+	// maxRounds bounds the following of a compacted topic that is written faster than we read.
+	maxRounds = 8
+)
 
 // topic is what can explain a missing record.
 type topic struct {
 	name        string
 	index       int32
 	hasReleased bool
+	readUpTo    map[int32]int64 // by partition
 
 	compacted     bool
 	tombstoneLife time.Duration
@@ -34,7 +40,7 @@ type topic struct {
 
 func (v *verifier) topic(name string) *topic {
 	if v.topicByName[name] == nil {
-		v.topicByName[name] = &topic{name: name, index: int32(len(v.topics))}
+		v.topicByName[name] = &topic{name: name, index: int32(len(v.topics)), readUpTo: map[int32]int64{}}
 		v.topics = append(v.topics, v.topicByName[name])
 	}
 	return v.topicByName[name]
@@ -50,15 +56,35 @@ func (v *verifier) readTopics(ctx context.Context) error {
 	if err != nil || names == nil {
 		return err
 	}
-	spans, err := v.spans(ctx, names)
+	// While we read, compaction can remove a record for a newer one that lies beyond
+	// the end we set out for. So compacted topics are followed until little is new.
+	compacted := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !v.topicByName[name].compacted })
+	for round, topics := 0, names; len(topics) > 0; round, topics = round+1, compacted {
+		start := time.Now()
+		if err := v.readOn(ctx, topics); err != nil {
+			return err
+		}
+		if round == maxRounds || round > 0 && time.Since(start) < time.Second {
+			break
+		}
+	}
+	return v.findDeletions(ctx, names)
+}
+
+// readOn reads the topics from where the last call ended to their present ends.
+func (v *verifier) readOn(ctx context.Context, topics []string) error {
+	spans, err := v.spans(ctx, topics)
 	if err != nil {
 		return err
 	}
 	var done, total int64
-	for _, s := range spans {
+	for i := range spans {
+		s, t := &spans[i], v.topicByName[spans[i].topic]
+		s.start, t.readUpTo[s.partition] = max(s.start, t.readUpTo[s.partition]), s.end
 		total += s.end - s.start
 	}
 	for _, s := range spans {
+		v.Progress("reading Kafka", done, total)
 		index := v.topicByName[s.topic].index
 		batches := map[int64]int64{} // by producer, the first offset of its open transaction
 		for record, err := range v.records(ctx, s) {
@@ -83,7 +109,7 @@ func (v *verifier) readTopics(ctx context.Context) error {
 		}
 		done += s.end - s.start
 	}
-	return v.findDeletions(ctx, names)
+	return nil
 }
 
 // describeTopics reads the clean-up policies, and returns the topics that exist.
