@@ -6,7 +6,7 @@ export CGO_ENABLED ?= 0
 
 # The relay, as bin/relay.
 build:
-	go build -o bin/relay ./cmd/relay
+	go build -tags urfave_cli_no_template -o bin/relay ./cmd/relay
 
 bin/servers:
 	@go build -o $@ ./integration/cmd/servers

@@ -19,7 +19,7 @@ type outcome struct {
 	events  checker.Report
 
 	effects, effectsMissing, effectsRepeated int
-	parked, forks, exits                     int64
+	commits, parked, forks, exits            int64
 }
 
 func (s *system) judge(ctx context.Context, o *outcome) error {
@@ -53,8 +53,8 @@ func (s *system) judge(ctx context.Context, o *outcome) error {
 	}
 	return errors.Join(
 		s.pool.QueryRow(ctx, countEffects).Scan(&o.effects, &o.effectsMissing, &o.effectsRepeated),
-		s.pool.QueryRow(ctx, `SELECT forks, (SELECT count(*) FROM outbox.parked_transactions) + (SELECT count(*) FROM outbox.unparked_transactions)
-			FROM outbox.state`).Scan(&o.forks, &o.parked),
+		s.pool.QueryRow(ctx, `SELECT counter, forks, (SELECT count(*) FROM outbox.parked_transactions) + (SELECT count(*) FROM outbox.unparked_transactions)
+			FROM outbox.state`).Scan(&o.commits, &o.forks, &o.parked),
 	)
 }
 
@@ -65,7 +65,7 @@ func (o outcome) print() {
 	}
 	fmt.Printf("\nKafka:     %s\n", o.events)
 	fmt.Printf("consumers: %d effects: %d missing, %d repeated\n", o.effects, o.effectsMissing, o.effectsRepeated)
-	fmt.Printf("relays:    %d changes of producer id, %d forks, %d transactions parked\n", o.events.Producers-1, o.forks, o.parked)
+	fmt.Printf("relays:    %d Kafka transactions, %d changes of producer id, %d forks, %d transactions parked\n", o.commits, o.events.Producers-1, o.forks, o.parked)
 	fmt.Printf("longest wait for an event: %s; exits that no fault caused: %d\n", o.tally.longestStall.Round(100*time.Millisecond), o.exits)
 }
 

@@ -81,7 +81,7 @@ func (s *system) storm(ctx context.Context, o options) (tally, error) {
 		if !busy[f.lane] {
 			busy[f.lane] = true
 			begun++
-			log.Printf("fault %d at %d events written, %d seen: %s", begun, s.written.Load(), s.seen.Load(), f.kind)
+			log.Printf("fault %d at %d events written, %d seen, epoch %d: %s", begun, s.written.Load(), s.seen.Load(), s.epoch.Load(), f.kind)
 			injections.Go(func() error { return inject(f, own) })
 		}
 		return false, nil

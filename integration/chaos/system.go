@@ -49,6 +49,7 @@ type system struct {
 	observer *checker.Consumer
 
 	written, seen atomic.Int64
+	epoch         atomic.Int32 // of the last record seen
 	lastSeen      atomic.Pointer[time.Time]
 	// transactionalID is the relay's, once it has published.
 	transactionalID string
@@ -74,6 +75,7 @@ func (s *system) start(ctx context.Context) error {
 		s.checker.Observe(record)
 		if !record.Attrs.IsControl() {
 			s.seen.Add(1)
+			s.epoch.Store(int32(record.ProducerEpoch))
 			s.lastSeen.Store(new(time.Now()))
 		}
 	}, kgo.SeedBrokers(s.kafka.DirectSeeds()...))
