@@ -12,11 +12,11 @@ import (
 	"github.com/outboxrelay/outbox-relay/internal/verify"
 )
 
-// tablesWith searches every table of the schema, so that a new one cannot be forgotten.
-func (s *site) tablesWith(word string) (found []string) {
+// tablesWithAlice searches every table of the schema, so that a new one cannot be forgotten.
+func (s *site) tablesWithAlice() (found []string) {
 	for _, table := range rig.Value[[]string](s.Database, "SELECT array_agg(tablename::text) FROM pg_tables WHERE schemaname = 'outbox'") {
 		query := "SELECT count(*) FROM ONLY " + pgx.Identifier{"outbox", table}.Sanitize() + " AS r WHERE r::text ~ $1"
-		if s.Int(query, word+"|"+hex.EncodeToString([]byte(word))) > 0 {
+		if s.Int(query, "alice|"+hex.EncodeToString([]byte("alice"))) > 0 {
 			found = append(found, table)
 		}
 	}
@@ -35,10 +35,10 @@ func TestEraseRemovesPublishedEventsAndTheRelayGoesOn(t *testing.T) {
 	s.settle()
 	require.Equal(t, admin.EraseReport{DryRun: true, Finished: 1}, ask[admin.EraseReport](s, 0, "erase", "--topic", topic, "--key", "alice", "--dry-run"))
 	require.Zero(t, ask[admin.EraseReport](s, 0, "erase", "--topic", other, "--key", "alice"))
-	require.ElementsMatch(t, []string{"events_0", "idempotency_keys"}, s.tablesWith("alice"))
+	require.ElementsMatch(t, []string{"events_0", "idempotency_keys"}, s.tablesWithAlice())
 
 	require.Equal(t, admin.EraseReport{Finished: 1}, ask[admin.EraseReport](s, 0, "erase", "--topic", topic, "--key-base64", "YWxpY2U="))
-	require.Empty(t, s.tablesWith("alice"))
+	require.Empty(t, s.tablesWithAlice())
 
 	relay.Stop()
 	s.startRelay()
@@ -63,10 +63,10 @@ func TestEraseDropsUnpublishedEventsOnlyOnRequest(t *testing.T) {
 
 	erase := []string{"erase", "--topic", topic, "--key", "alice"}
 	require.Equal(t, admin.EraseReport{Refused: true, Queued: 1, Parked: 1, Scheduled: 1}, ask[admin.EraseReport](s, 1, erase...))
-	require.ElementsMatch(t, []string{"events_0", "parked_events", "scheduled", "idempotency_keys"}, s.tablesWith("alice"))
+	require.ElementsMatch(t, []string{"events_0", "parked_events", "scheduled", "idempotency_keys"}, s.tablesWithAlice())
 
 	require.Equal(t, admin.EraseReport{Queued: 1, Parked: 1, Scheduled: 1}, ask[admin.EraseReport](s, 0, append(erase, "--unpublished")...))
-	require.Empty(t, s.tablesWith("alice"))
+	require.Empty(t, s.tablesWithAlice())
 	s.startRelay()
 	s.await("the rest", "backlog = 0 AND parked_events = 0")
 	require.Equal(t, []string{"beside-parked", "beside-queued"}, rig.Values(s.records(good)))

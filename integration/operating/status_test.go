@@ -64,6 +64,10 @@ func TestStatusReadsABoundedPartOfAnyBacklog(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, tx.QueryRow(t.Context(), rowsRead).Scan(&after))
 	require.InDelta(t, 10_000, after-before, 100)
+
+	s.Exec("SELECT setval('outbox.event_id', 1000000000000)")
+	s.enqueue("orders k v")
+	require.Less(t, s.Int("SELECT backlog FROM outbox.status"), 500_000, "a jump of the ids is no backlog")
 }
 
 func TestStatusReportsOnEveryDatabaseThatAnswers(t *testing.T) {

@@ -34,7 +34,7 @@ func (d *doctor) checkCheckpointTopic(ctx context.Context) error {
 		return nil
 	case t.err != nil:
 		d.add(Skipped, "See the finding on ACLs.", "cannot see %s: %v", name, t.err)
-		return nil
+		return nil //nolint:nilerr // reported as a finding
 	}
 
 	switch policy := t.settings["cleanup.policy"]; policy {

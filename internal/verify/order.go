@@ -39,7 +39,7 @@ func (v *verifier) addPlaces(e entry) {
 	if e.Released {
 		v.places.add(place{e, transactionLane, uint64(e.HighestID)})
 	} else {
-		v.places.add(place{Entry: e})
+		v.places.add(place{e, mainLane, 0})
 	}
 	if e.Key != 0 && v.topics[e.Topic].hasReleased {
 		v.places.add(place{e, keyLane, e.Key})

@@ -49,7 +49,9 @@ BEGIN
     FROM (SELECT created_at FROM outbox.pending WHERE state = 'queued' LIMIT bound + 1) AS counted;
     backlog_is_estimate := backlog > bound;
     IF backlog_is_estimate THEN
-        backlog := greatest(backlog, (SELECT id FROM outbox.events ORDER BY id DESC LIMIT 1) - last_relayed_id);
+        -- The sequence can jump, but no row takes less than 80 bytes.
+        backlog := greatest(backlog, least((SELECT id FROM outbox.events ORDER BY id DESC LIMIT 1) - last_relayed_id,
+            (SELECT sum(pg_relation_size(relid)) FROM pg_partition_tree('outbox.events')) / 80));
         oldest := least(oldest, (SELECT created_at FROM outbox.events WHERE id > last_relayed_id ORDER BY id LIMIT 1));
     END IF;
     oldest_pending_age := clock_timestamp() - oldest;
