@@ -86,7 +86,8 @@ func appendUUID(text, id []byte) []byte {
 
 func newProducer(ctx context.Context, seeds []string, opts ...kgo.Opt) (*kgo.Client, error) {
 	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(seeds...), kgo.TransactionalID(uniqueName()),
-		kgo.ProducerBatchCompression(kgo.SnappyCompression()), kgo.MetadataMinAge(10*time.Millisecond))...)
+		kgo.ProducerBatchCompression(kgo.SnappyCompression()), kgo.MetadataMinAge(10*time.Millisecond),
+		kgo.ConcurrentTransactionsBackoff(time.Millisecond), kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(tries) * 2 * time.Millisecond }))...)
 	if err != nil {
 		return nil, err
 	}

@@ -15,6 +15,9 @@ var relay = &side{
 	start: startRelayOnCopy,
 }
 
+// leadingMessage is logged once the relay has recovered, before it publishes.
+const leadingMessage = "leading"
+
 // relayCommand gives the binary its two required settings and a free port, and nothing else.
 func relayCommand(db *database, at *site, args ...string) *exec.Cmd {
 	cmd := exec.Command(db.lab.relayBin, args...)
@@ -53,7 +56,7 @@ func startRelayOnCopy(ctx context.Context, j job) (*publisher, error) {
 		db.drop(ctx)
 		j.site.deleteTopics(ctx, checkpointTopic(db))
 	}
-	if err := running.awaitOutput(ctx, "leading"); err != nil {
+	if err := running.awaitOutput(ctx, leadingMessage); err != nil {
 		stop()
 		return nil, err
 	}

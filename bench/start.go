@@ -58,6 +58,9 @@ func (l *lab) timeStart(ctx context.Context, db *database, topic string) (time.D
 		return 0, err
 	}
 	defer running.stop()
+	if err := running.awaitOutput(ctx, leadingMessage); err != nil {
+		return 0, err
+	}
 	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if err := consumer.PollFetches(limited).Err(); err != nil {
