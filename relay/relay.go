@@ -26,6 +26,9 @@ import (
 // readLimits bound one read, and so the relay's memory.
 var readLimits = cursor.Limits{Rows: 8192, Bytes: 2 << 20}
 
+// backlogs is global because memory is: many relays that drain at once each read less.
+var backlogs engine.Backlogs
+
 // A Relay publishes one database's events.
 type Relay struct{ engine *engine.Engine }
 
@@ -50,6 +53,7 @@ func New(pool *pgxpool.Pool, config Config) (*Relay, error) {
 		TransactionTimeout: config.TransactionTimeout,
 		MaxParkedEvents:    config.MaxParkedEvents,
 		Batch:              readLimits,
+		Backlogs:           &backlogs,
 		Logger:             config.Logger,
 	}
 	if config.OnCommit != nil {

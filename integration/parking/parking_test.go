@@ -206,9 +206,9 @@ func TestEventsUpToARaisedLimitArrive(t *testing.T) {
 	t.Parallel()
 	db, k := rig.NewOutbox(t), rig.SharedKafka(t)
 	roomy, plain := k.Topic(1, "max.message.bytes=20000000"), k.Topic(1)
-	db.Exec(`SELECT outbox.configure(max_event_bytes => 16777216)`)
+	db.Exec(`SELECT outbox.configure(max_event_bytes => 8388608)`)
 	relay, seen := rig.StartRelay(t, rig.Env(db.URL, k.Seeds)), k.Collect(roomy)
-	for i, size := range []int{10, 2_000_000, 16777215} {
+	for i, size := range []int{10, 2_000_000, 8388607} {
 		db.Exec(`SELECT outbox.enqueue($1, 'k', repeat('x', $2))`, roomy, size)
 		require.Len(t, seen.Wait(i + 1)[i].Value, size)
 	}

@@ -12,6 +12,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -32,7 +33,7 @@ const (
 	freeRestarts   = 32               // in a row, before they count as failures
 )
 
-// Config is complete: the engine fills in no defaults.
+// Config has the settings that relay.Config describes, with their defaults filled in.
 type Config struct {
 	Holder             string // names this relay, uniquely
 	Name               string // empty keeps the stored name, or derives one
@@ -42,6 +43,7 @@ type Config struct {
 	TransactionTimeout time.Duration
 	MaxParkedEvents    int64
 	Batch              cursor.Limits // of one read
+	Backlogs           *Backlogs     // shared by the engines of a process; may be nil
 	Logger             *slog.Logger
 	OnCommit           func(events int, took, lag time.Duration)
 }
@@ -71,6 +73,7 @@ type outage struct {
 
 // New returns an engine that has not started.
 func New(store Store, broker Broker, config Config) *Engine {
+	config.Backlogs = cmp.Or(config.Backlogs, new(Backlogs))
 	return &Engine{config: config, store: store, broker: broker, stats: Stats{Activity: activityStarting}}
 }
 

@@ -21,6 +21,7 @@ const (
 type flow struct {
 	ahead      chan readResult // the next batch of a backlog, if it is being read
 	idle       bool            // the last read found nothing
+	draining   bool            // the last read left rows out
 	lastEvent  time.Time
 	lastCommit time.Time
 }
@@ -33,6 +34,7 @@ type readResult struct {
 // pump is the relay's loop. It ends cleanly once stop is done.
 func (t *term) pump(ctx, stop context.Context) error {
 	t.flow = flow{lastEvent: time.Now(), lastCommit: time.Now()}
+	defer t.setDraining(false)
 	for stop.Err() == nil && !t.requests.Load().Outranked {
 		if err := t.step(ctx); err != nil {
 			return err
@@ -64,7 +66,7 @@ func (t *term) step(ctx context.Context) error {
 	if t.flow.idle = len(next.transactions) == 0 && !next.more; !t.flow.idle {
 		t.flow.lastEvent = time.Now()
 	}
-	if next.more {
+	if t.setDraining(next.more); next.more {
 		ahead := make(chan readResult, 1)
 		t.flow.ahead = ahead
 		t.tasks.Go(func() {
@@ -121,6 +123,7 @@ func (t *term) hold(ctx context.Context, activity, why string) error {
 		// Its rows could be erased before the relay goes on.
 		<-t.flow.ahead
 		t.flow.ahead, t.reader = nil, t.newReader()
+		t.setDraining(false)
 	}
 	t.working()
 	t.report(activity, why)

@@ -35,7 +35,7 @@ type reader struct {
 	cursor   cursor.Cursor
 
 	limits     cursor.Limits
-	maxRows    int
+	budget     func() cursor.Limits
 	straddlers cursor.Straddlers
 	recovered  bool // the cursor's snapshot may be another cluster's
 	caughtUp   bool // all that the cursor's snapshot sees has been read
@@ -45,13 +45,13 @@ type reader struct {
 }
 
 func (t *term) newReader() reader {
-	limits := t.config.Batch
+	limits := t.budget()
 	if limits.Rows = min(firstRows, limits.Rows); t.patience.timeout > 0 {
 		limits.Rows = 1
 	}
 	return reader{
 		store: t.store, server: t.state.Server, systemID: t.state.SystemID, cursor: t.position,
-		limits: limits, maxRows: t.config.Batch.Rows, straddlers: cursor.Straddlers{}, recovered: true,
+		limits: limits, budget: t.budget, straddlers: cursor.Straddlers{}, recovered: true,
 	}
 }
 
@@ -98,7 +98,7 @@ func (r *reader) read(ctx context.Context) (*batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	return next, load(ctx, r.store, Ring, next.transactions, cursor.Limits{Rows: r.maxRows, Bytes: r.limits.Bytes})
+	return next, load(ctx, r.store, Ring, next.transactions, r.budget())
 }
 
 // advance moves the cursor past a reading, if that is from the history on which the term began.
@@ -120,7 +120,8 @@ func (r *reader) advance(reading Reading, transactions []cursor.Transaction) (*b
 // adapt has the row limit follow the last read, so that Postgres does not visit many rows that the byte limit then drops.
 func (r *reader) adapt(rows []cursor.Event) {
 	if r.limits.Reached(rows) {
-		r.limits.Rows = min(2*len(rows), r.maxRows)
+		r.limits = r.budget()
+		r.limits.Rows = min(2*len(rows), r.limits.Rows)
 	}
 }
 

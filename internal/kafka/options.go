@@ -11,7 +11,7 @@ const (
 	// defaultBatchLimit is a default broker's message.max.bytes.
 	defaultBatchLimit = 1048588
 	// hugeBatchLimit admits the largest event that an operator can allow.
-	hugeBatchLimit = 17 << 20
+	hugeBatchLimit = 9 << 20
 )
 
 // CheckpointTopic derives from the name alone, so that operators can create it and write ACLs ahead.

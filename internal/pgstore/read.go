@@ -34,7 +34,7 @@ func (s *Store) HasNews(ctx context.Context, since cursor.Snapshot, floor int64)
 }
 
 // openRead returns the calls with which each read begins.
-func openRead(from cursor.Cursor, limits cursor.Limits, reading *engine.Reading) []call {
+func openRead(from cursor.Cursor, limits cursor.Limits, reading *engine.Reading, window *eventBuffer) []call {
 	reading.Floor = from.Floor
 	return []call{
 		beginRead,
@@ -46,7 +46,7 @@ func openRead(from cursor.Cursor, limits cursor.Limits, reading *engine.Reading)
 			}
 			return reading.Snapshot.UnmarshalText([]byte(snapshot))
 		}),
-		ask(readWindowSQL, from.LastID, limits.Rows, limits.Bytes).each(collectEvents(&reading.Window)),
+		ask(readWindowSQL, from.LastID, limits.Rows, limits.Bytes).each(window.collect),
 	}
 }
 
@@ -55,9 +55,11 @@ func (s *Store) ReadTip(ctx context.Context, from cursor.Cursor, limits cursor.L
 	s.ring.RLock()
 	defer s.ring.RUnlock()
 	var reading engine.Reading
-	err := s.send(ctx, batch, append(openRead(from, limits, &reading),
-		ask(readLateRowsSQL, from.Snapshot, from.Floor, from.LastID, limits.Rows, limits.Bytes).each(collectEvents(&reading.LateRows)),
+	var window, late eventBuffer
+	err := s.send(ctx, batch, append(openRead(from, limits, &reading, &window),
+		ask(readLateRowsSQL, from.Snapshot, from.Floor, from.LastID, limits.Rows, limits.Bytes).each(late.collect),
 		commit)...)
+	reading.Window, reading.LateRows = window.events, late.events
 	return reading, err
 }
 
@@ -66,8 +68,9 @@ func (s *Store) ReadBacklog(ctx context.Context, from cursor.Cursor, limits curs
 	lookup func(engine.Reading) []engine.Selection) (engine.Reading, [][]cursor.Span, error) {
 	s.ring.RLock()
 	defer s.ring.RUnlock()
-	reading := engine.Reading{Window: make([]cursor.Event, 0, limits.Rows)}
-	calls := append(openRead(from, limits, &reading),
+	window := spareBuffer(limits)
+	reading := engine.Reading{Recycle: window.recycle}
+	calls := append(openRead(from, limits, &reading, window),
 		ask(readLateSpansSQL, from.Snapshot, from.Floor, from.LastID, recovered).each(collectSpans(&reading.Late)))
 	timeout := 2 * batch
 	if recovered {
@@ -78,6 +81,7 @@ func (s *Store) ReadBacklog(ctx context.Context, from cursor.Cursor, limits curs
 		if err := pipeline(ctx, conn, calls...); err != nil {
 			return err
 		}
+		reading.Window = window.events
 		selections := lookup(reading)
 		calls, spans = nil, make([][]cursor.Span, len(selections))
 		for i, rows := range selections {
@@ -92,9 +96,9 @@ func (s *Store) ReadBacklog(ctx context.Context, from cursor.Cursor, limits curs
 func (s *Store) ReadRows(ctx context.Context, table engine.Table, rows engine.Selection, limits cursor.Limits) ([]cursor.Event, error) {
 	s.ring.RLock()
 	defer s.ring.RUnlock()
-	events := make([]cursor.Event, 0, limits.Rows)
-	err := s.run(ctx, batch, ask(readRowsSQL[table], rows.Xids, rows.After, rows.Upto, limits.Rows, limits.Bytes).each(collectEvents(&events)))
-	return events, err
+	result := eventBuffer{events: make([]cursor.Event, 0, limits.Rows)}
+	err := s.run(ctx, batch, ask(readRowsSQL[table], rows.Xids, rows.After, rows.Upto, limits.Rows, limits.Bytes).each(result.collect))
+	return result.events, err
 }
 
 func collectSpans(spans *[]cursor.Span) func(pgx.Rows) error {

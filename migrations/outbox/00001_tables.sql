@@ -41,6 +41,7 @@ CREATE TABLE outbox.scheduled (
     payload         bytea,
     headers         bytea[],
     idempotency_key text,
+    xid             xid8        NOT NULL DEFAULT pg_current_xact_id(), -- for outbox.enqueued
     PRIMARY KEY (deliver_at, created_at, uuid)
 );
 CREATE INDEX scheduled_by_key ON outbox.scheduled (topic, idempotency_key) WHERE idempotency_key IS NOT NULL;
@@ -114,8 +115,8 @@ CREATE INDEX idempotency_keys_by_expiry ON outbox.idempotency_keys (expires_at);
 -- At most one row; outbox.settings fills in the defaults.
 CREATE TABLE outbox.setting_overrides (
     only_row           boolean PRIMARY KEY DEFAULT true CHECK (only_row),
-    max_event_bytes    integer  CONSTRAINT max_event_bytes_is_1048000_to_16777216
-                                CHECK (max_event_bytes BETWEEN 1048000 AND 16777216),
+    max_event_bytes    integer  CONSTRAINT max_event_bytes_is_1048000_to_8388608
+                                CHECK (max_event_bytes BETWEEN 1048000 AND 8388608),
     idempotency_window interval CONSTRAINT idempotency_window_is_positive CHECK (idempotency_window > '0'),
     paused             boolean,
     retention_paused   boolean

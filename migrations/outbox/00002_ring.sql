@@ -42,32 +42,29 @@ CREATE TRIGGER outrun_source AFTER INSERT OR UPDATE ON outbox.relay_state
 FOR EACH ROW EXECUTE FUNCTION outbox.outrun_source();
 ALTER TABLE outbox.relay_state ENABLE REPLICA TRIGGER outrun_source;
 
--- The slot to write to. The first caller on a newly started server catches
--- the ids up before anyone draws one.
+-- On a newly started server, catches the ids up before anyone draws one. Returns the slot.
 -- +goose StatementBegin
-CREATE FUNCTION outbox.current_slot() RETURNS smallint LANGUAGE plpgsql AS $$
+CREATE FUNCTION outbox.restamp_ring() RETURNS smallint LANGUAGE plpgsql AS $$
 DECLARE
-    slot bigint := pg_sequence_last_value('outbox.ring_position') - outbox.server_stamp();
     position bigint;
 BEGIN
-    IF slot BETWEEN 0 AND 2 THEN
-        RETURN slot;
+    PERFORM pg_advisory_xact_lock('outbox.ring_position'::regclass::oid::integer, 0);
+    position := coalesce(pg_sequence_last_value('outbox.ring_position'), 0);
+    IF position - position % 3 <> outbox.server_stamp() THEN
+        PERFORM outbox.catch_up_ids();
+        PERFORM setval('outbox.ring_position', outbox.server_stamp() + position % 3);
     END IF;
-    BEGIN
-        PERFORM pg_advisory_xact_lock('outbox.ring_position'::regclass::oid::integer, 0);
-        position := coalesce(pg_sequence_last_value('outbox.ring_position'), 0);
-        slot := position % 3;
-        IF position - slot <> outbox.server_stamp() THEN
-            PERFORM outbox.catch_up_ids();
-            PERFORM setval('outbox.ring_position', outbox.server_stamp() + slot);
-        END IF;
-        -- Rolling this block back frees its locks now, not when the caller commits. setval stays.
-        RAISE SQLSTATE 'OX000';
-    EXCEPTION WHEN SQLSTATE 'OX000' THEN
-        RETURN slot;
-    END;
+    -- Rolling this block back frees its locks now, not when the caller commits. setval stays.
+    RAISE SQLSTATE 'OX000';
+EXCEPTION WHEN SQLSTATE 'OX000' THEN
+    RETURN position % 3;
 END $$;
 -- +goose StatementEnd
+
+-- The slot to write to. It is on every writer's path, so it is an expression that Postgres inlines.
+CREATE FUNCTION outbox.current_slot() RETURNS smallint LANGUAGE sql
+RETURN CASE pg_sequence_last_value('outbox.ring_position') - outbox.server_stamp()
+    WHEN 0 THEN 0::smallint WHEN 1 THEN 1::smallint WHEN 2 THEN 2::smallint ELSE outbox.restamp_ring() END;
 
 -- Whether no row of a slot is pending by the mirror. This is the rule of
 -- outbox.pending, asked in a way whose cost does not grow with the backlog.
@@ -241,8 +238,7 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
--- current_slot is on every writer's path, and runs under its callers' search_path.
-CALL outbox.pin_plans('outbox.catch_up_ids', 'outbox.slot_is_published', 'outbox.observe_ring',
-    'outbox.rotate_ring', 'outbox.truncate_slot', 'outbox.prune', 'outbox.deliver_due');
+CALL outbox.pin_plans('outbox.catch_up_ids', 'outbox.restamp_ring', 'outbox.slot_is_published',
+    'outbox.observe_ring', 'outbox.rotate_ring', 'outbox.truncate_slot', 'outbox.prune', 'outbox.deliver_due');
 
 CALL outbox.finish_migration(2);

@@ -9,6 +9,18 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
+-- +goose StatementBegin
+CREATE FUNCTION outbox.check_topic(topic text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF (topic COLLATE "C" ~ '^[A-Za-z0-9._-]+$' AND octet_length(topic) <= 249 AND topic NOT IN ('.', '..')) IS NOT TRUE THEN
+        PERFORM outbox.refuse('topic', format('%s is not a legal Kafka topic name', coalesce(to_json(left(topic, 80))::text, 'NULL')),
+            'Use 1 to 249 letters, digits, dots, underscores and hyphens.');
+    ELSIF topic COLLATE "C" ~ '^(outbox-relay[._]|__(consumer_offsets|transaction_state|share_group_state|cluster_metadata)$)' THEN
+        PERFORM outbox.refuse('topic', format('"%s" belongs to the relay or to Kafka', topic));
+    END IF;
+END $$;
+-- +goose StatementEnd
+
 -- Turns either form of headers into name, value, name, value.
 -- +goose StatementBegin
 CREATE FUNCTION outbox.flatten_headers(headers jsonb) RETURNS bytea[] LANGUAGE plpgsql AS $$
@@ -80,11 +92,10 @@ DECLARE
     size      bigint;
     slot      smallint;
 BEGIN
-    IF (topic COLLATE "C" ~ '^[A-Za-z0-9._-]+$' AND octet_length(topic) <= 249 AND topic NOT IN ('.', '..')) IS NOT TRUE THEN
-        PERFORM outbox.refuse('topic', format('%s is not a legal Kafka topic name', coalesce(to_json(left(topic, 80))::text, 'NULL')),
-            'Use 1 to 249 letters, digits, dots, underscores and hyphens.');
-    ELSIF topic COLLATE "C" ~ '^(outbox-relay[._]|__(consumer_offsets|transaction_state|share_group_state|cluster_metadata)$)' THEN
-        PERFORM outbox.refuse('topic', format('"%s" belongs to the relay or to Kafka', topic));
+    -- Postgres sets each expression up anew in each transaction, so the usual call meets as few as can be.
+    IF (topic COLLATE "C" ~ '^[A-Za-z0-9][A-Za-z0-9._-]*$' AND octet_length(topic) <= 249
+        AND NOT starts_with(topic COLLATE "C", 'outbox-relay')) IS NOT TRUE THEN
+        PERFORM outbox.check_topic(topic);
     END IF;
 
     IF pg_typeof(key) = 'bytea'::regtype THEN
@@ -97,42 +108,45 @@ BEGIN
         key_bytes := convert_to(key::text, 'UTF8');
     END IF;
 
-    IF tombstone THEN
-        IF payload IS NOT NULL OR key_bytes IS NULL THEN
-            PERFORM outbox.refuse('tombstone', 'needs a key and a NULL payload');
+    size := octet_length(payload) + coalesce(octet_length(key_bytes), 0);
+    IF (size <= 1048000 AND NOT tombstone AND num_nonnulls(headers, idempotency_key, partition, deliver_at) = 0) IS NOT TRUE THEN
+        IF tombstone THEN
+            IF payload IS NOT NULL OR key_bytes IS NULL THEN
+                PERFORM outbox.refuse('tombstone', 'needs a key and a NULL payload');
+            END IF;
+        ELSIF payload IS NULL THEN
+            PERFORM outbox.refuse('payload', 'is NULL', 'To delete a key downstream, pass the key and tombstone => true.');
         END IF;
-    ELSIF payload IS NULL THEN
-        PERFORM outbox.refuse('payload', 'is NULL', 'To delete a key downstream, pass the key and tombstone => true.');
-    END IF;
-    IF partition < 0 THEN
-        PERFORM outbox.refuse('partition', 'is negative', 'Pass NULL to partition by key.');
-    END IF;
-    IF headers IS NOT NULL THEN
-        flat := outbox.flatten_headers(headers);
-    END IF;
-
-    size := coalesce(octet_length(payload), 0)::bigint + coalesce(octet_length(key_bytes), 0)
-        + coalesce(pg_column_size(flat), 0) + coalesce(octet_length(idempotency_key), 0);
-    IF size > 1048000 THEN
-        PERFORM outbox.refuse('payload', format('makes an event of %s bytes with its key and headers, over the limit of %s', size, max_event_bytes),
-            'Raise max.message.bytes in Kafka, then max_event_bytes with outbox.configure.')
-        FROM outbox.settings WHERE size > max_event_bytes;
-    END IF;
-
-    IF idempotency_key IS NOT NULL THEN
-        IF NOT outbox.claim_key(topic, idempotency_key,
-            sha256(coalesce(sha256(key_bytes), '') || '\x00'::bytea || coalesce(sha256(payload), '')), deliver_at) THEN
-            RETURN false;
+        IF partition < 0 THEN
+            PERFORM outbox.refuse('partition', 'is negative', 'Pass NULL to partition by key.');
         END IF;
-    END IF;
+        IF headers IS NOT NULL THEN
+            flat := outbox.flatten_headers(headers);
+        END IF;
 
-    IF deliver_at IS NOT NULL THEN
-        IF deliver_at = 'infinity' THEN
-            PERFORM outbox.refuse('deliver_at', 'is infinity');
-        ELSIF deliver_at > clock_timestamp() THEN
-            INSERT INTO outbox.scheduled VALUES (deliver_at, clock_timestamp(), gen_random_uuid(), size,
-                partition, topic, key_bytes, payload, flat, idempotency_key);
-            RETURN true;
+        size := coalesce(octet_length(payload), 0)::bigint + coalesce(octet_length(key_bytes), 0)
+            + coalesce(pg_column_size(flat), 0) + coalesce(octet_length(idempotency_key), 0);
+        IF size > 1048000 THEN
+            PERFORM outbox.refuse('payload', format('makes an event of %s bytes with its key and headers, over the limit of %s', size, max_event_bytes),
+                'Raise max.message.bytes in Kafka, then max_event_bytes with outbox.configure.')
+            FROM outbox.settings WHERE size > max_event_bytes;
+        END IF;
+
+        IF idempotency_key IS NOT NULL THEN
+            IF NOT outbox.claim_key(topic, idempotency_key,
+                sha256(coalesce(sha256(key_bytes), '') || '\x00'::bytea || coalesce(sha256(payload), '')), deliver_at) THEN
+                RETURN false;
+            END IF;
+        END IF;
+
+        IF deliver_at IS NOT NULL THEN
+            IF deliver_at = 'infinity' THEN
+                PERFORM outbox.refuse('deliver_at', 'is infinity');
+            ELSIF deliver_at > clock_timestamp() THEN
+                INSERT INTO outbox.scheduled VALUES (deliver_at, clock_timestamp(), gen_random_uuid(), size,
+                    partition, topic, key_bytes, payload, flat, idempotency_key);
+                RETURN true;
+            END IF;
         END IF;
     END IF;
 
@@ -201,8 +215,6 @@ END $$;
 -- +goose StatementEnd
 
 CALL outbox.pin_plans('outbox.cancel');
-
-ALTER TABLE outbox.scheduled ADD xid xid8 NOT NULL DEFAULT pg_current_xact_id();
 
 -- What the caller's transaction has enqueued so far, for tests. It scans outbox.scheduled.
 -- +goose StatementBegin
