@@ -11,7 +11,7 @@ import (
 
 // epochsLeft is how many transactions and recoveries the relays get before Kafka
 // gives them a new producer id. Faults are under way by then.
-const epochsLeft = 300
+const epochsLeft = 200
 
 // ageProducer uses up the relay's epochs as so many restarts would. No relay may run.
 func (s *system) ageProducer(ctx context.Context) error {

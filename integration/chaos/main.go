@@ -59,7 +59,7 @@ func parseOptions() options {
 	flag.Int64Var(&o.events, "events", 0, "commit at least this many events (default 2,000 a second)")
 	flag.DurationVar(&o.interval, "interval", 1500*time.Millisecond, "mean time between faults")
 	flag.Uint64Var(&o.seed, "seed", rand.Uint64N(1_000_000), "seed of the faults and the writers")
-	flag.BoolVar(&o.rollover, "rollover", false, "first use up most of the producer's epochs, and require a change of producer id")
+	flag.BoolVar(&o.rollover, "rollover", false, "first use up most of the producer's epochs, and go on until the producer id has changed")
 	flag.StringVar(&o.logs, "logs", "bin/chaos-logs", "directory for the logs of the relays, consumers and servers")
 	o.only = regexp.MustCompile("")
 	flag.TextVar(o.only, "only", o.only, "inject only the kinds of fault that match this regular expression")

@@ -80,7 +80,7 @@ func (o outcome) err() error {
 		{o.forks > 0, "a relay saw a change of history where there was none"},
 		{o.exits > 0, "a relay or a consumer exited by itself"},
 		{o.tally.total == 0, "no fault fired"},
-		{o.rollover && o.events.Producers < 2, "the producer id never changed: run for longer"},
+		{o.rollover && o.events.Producers < 2, "the producer id never changed"},
 	} {
 		if check.failed {
 			err = errors.Join(err, errors.New(check.problem))

@@ -72,7 +72,7 @@ func (s *system) storm(ctx context.Context, o options) (tally, error) {
 		switch {
 		case stall > patience:
 			return true, fmt.Errorf("no event has arrived for %s", patience)
-		case elapsed >= o.duration && count.total >= o.faults && s.written.Load() >= o.events:
+		case elapsed >= o.duration && count.total >= o.faults && s.written.Load() >= o.events && (s.rolledOver.Load() || !o.rollover):
 			return true, nil
 		case stall > stalled, float64(s.written.Load()-s.seen.Load()) > o.rate()*behind.Seconds(), elapsed < time.Duration(begun+1)*o.interval:
 			return false, nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -50,6 +51,7 @@ type system struct {
 
 	written, seen atomic.Int64
 	epoch         atomic.Int32 // of the last record seen
+	rolledOver    atomic.Bool
 	lastSeen      atomic.Pointer[time.Time]
 	// transactionalID is the relay's, once it has published.
 	transactionalID string
@@ -69,13 +71,17 @@ func (s *system) start(ctx context.Context) error {
 		return err
 	}
 
+	log.Printf("the servers are up")
 	s.checker = checker.New()
 	var err error
 	s.observer, err = checker.Consume(topics, func(record *kgo.Record) {
 		s.checker.Observe(record)
 		if !record.Attrs.IsControl() {
 			s.seen.Add(1)
-			s.epoch.Store(int32(record.ProducerEpoch))
+			// Partitions arrive out of step, but never by half of all epochs.
+			if epoch := int32(record.ProducerEpoch); s.epoch.Swap(epoch)-epoch > math.MaxInt16/2 {
+				s.rolledOver.Store(true)
+			}
 			s.lastSeen.Store(new(time.Now()))
 		}
 	}, kgo.SeedBrokers(s.kafka.DirectSeeds()...))
