@@ -100,7 +100,7 @@ func (w *world) deliver(events []cursor.Event) {
 			continue
 		case place > t.delivered:
 			w.fail(reordered, "event %d of T%d came before event %d", place, t.number, t.delivered)
-		case t.discarded && w.rewritten == "" && !w.config.AtLeastOnce:
+		case t.discarded && !w.postgresWentBack() && !w.config.AtLeastOnce:
 			w.fail(resurrected, "T%d", t.number)
 		case place == 0:
 			w.checkOrder(t)
@@ -171,7 +171,7 @@ func (w *world) noteFork(db *database) {
 func (w *world) checkStop(relay string, err error) {
 	w.logf("%s stops: %v", relay, err)
 	w.count(stopped)
-	if w.rewritten != kafkaLoss && w.rewritten != checkpointDeleted {
+	if w.rewritten == "" || w.postgresWentBack() {
 		w.fail(falseAlarm, "%s stopped: %v", relay, err)
 	}
 }

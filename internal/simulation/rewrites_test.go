@@ -43,6 +43,10 @@ func (w *world) rewriteHistory() {
 	w.rewrites, w.rewritten = w.rewrites[1:], change
 }
 
+func (w *world) postgresWentBack() bool {
+	return slices.Contains([]kind{failover, hiddenFailover, restore, clone}, w.rewritten)
+}
+
 // goBack starts a new server that lacks fewer than n of the last commits. It draws their ids and xids again.
 func (w *world) goBack(db *database, n int) {
 	db.past = db.past[:len(db.past)-w.rand.IntN(min(n, len(db.past)))]

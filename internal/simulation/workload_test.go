@@ -147,6 +147,7 @@ func (w *world) discard(db *database, gone parkedTransaction) {
 	t.discarded = true
 	w.operatorWrite(db, func() {
 		db.parked = filter(db.parked, func(p parkedTransaction) bool { return p.LastID != gone.LastID })
+		db.oldestCounter = max(db.oldestCounter, gone.Counter)
 		db.discarded = append(slices.Clip(db.discarded), t)
 		db.parkedRevision++
 	})
