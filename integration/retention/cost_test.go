@@ -15,6 +15,7 @@ import (
 	"github.com/outboxrelay/outbox-relay/integration/rig"
 	"github.com/outboxrelay/outbox-relay/integration/servers"
 	"github.com/outboxrelay/outbox-relay/internal/pgstore"
+	sqlfiles "github.com/outboxrelay/outbox-relay/sql"
 )
 
 // maxBuffers is less than the smallest index of the filled ring, and a twentieth of its heap.
@@ -24,7 +25,7 @@ const maxBuffers = 120
 var reads = map[string]string{
 	"idle poll":         "SELECT outbox.has_news({snapshot}, 0)",
 	"anchor":            "SELECT outbox.has_anchor({id}, gen_random_uuid())",
-	"backlog":           "SELECT * FROM outbox.read_by_id({id}, 100, 1000000)",
+	"backlog":           "SELECT * FROM outbox.stream_by_id({id}, 100, 1000000)",
 	"tip":               "SELECT * FROM outbox.read_by_id({last}, 100, 1000000)",
 	"late rows":         "SELECT * FROM outbox.read_by_xid(outbox.finished_since({snapshot}), 0, {last}, 100, 1000000)",
 	"some transactions": "SELECT * FROM outbox.read_by_xid({xids}, 0, {last}, 100, 1000000)",
@@ -56,6 +57,11 @@ func (m meter) buffers(sql string) int {
 			Hit  int `json:"Shared Hit Blocks"`
 			Read int `json:"Shared Read Blocks"`
 		}
+	}
+	if strings.Contains(sql, "stream_by_id") {
+		_, err := m.conn.Exec(m.t.Context(), "BEGIN; "+sqlfiles.Statement("relay/pin_plan"))
+		require.NoError(m.t, err)
+		defer func() { _, _ = m.conn.Exec(m.t.Context(), "COMMIT") }()
 	}
 	for range 7 {
 		require.NoError(m.t, m.conn.QueryRow(m.t.Context(), "EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) "+sql, pgx.QueryExecModeExec).Scan(&explained), sql)

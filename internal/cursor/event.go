@@ -54,10 +54,12 @@ type Limits struct {
 }
 
 // Reached reports whether a read that returned rows may have left others out.
-func (l Limits) Reached(rows []Event) bool {
-	var bytes int64
+func (l Limits) Reached(rows []Event) bool { return len(rows) >= l.Rows || Size(rows) >= l.Bytes }
+
+// Size is what rows count toward a byte limit.
+func Size(rows []Event) (bytes int64) {
 	for i := range rows {
 		bytes += int64(rows[i].Size)
 	}
-	return len(rows) >= l.Rows || bytes >= l.Bytes
+	return bytes
 }

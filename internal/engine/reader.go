@@ -117,11 +117,12 @@ func (r *reader) advance(reading Reading, transactions []cursor.Transaction) (*b
 	return &batch{transactions: transactions, next: r.cursor, more: !r.caughtUp, readAt: r.readAt, recycle: reading.Recycle}, nil
 }
 
-// adapt has the row limit follow the last read, so that Postgres does not visit many rows that the byte limit then drops.
+// adapt has the row limit follow the last read, and stay just short of the byte limit, which is dearer to apply.
 func (r *reader) adapt(rows []cursor.Event) {
 	if r.limits.Reached(rows) {
 		r.limits = r.budget()
-		r.limits.Rows = min(2*len(rows), r.limits.Rows)
+		fitting := r.limits.Bytes * 15 / 16 * int64(len(rows)) / (1 + cursor.Size(rows))
+		r.limits.Rows = max(1, int(min(fitting, int64(2*len(rows)), int64(r.limits.Rows))))
 	}
 }
 

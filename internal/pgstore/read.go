@@ -14,6 +14,8 @@ var (
 	hasNewsSQL       = statement("has_news")
 	headSQL          = statement("head")
 	readWindowSQL    = statement("read_window")
+	pinPlanSQL       = statement("pin_plan")
+	streamWindowSQL  = statement("stream_window")
 	readLateRowsSQL  = statement("read_late_rows")
 	readLateSpansSQL = statement("read_late_spans")
 	raiseFloorSQL    = statement("raise_floor")
@@ -34,7 +36,7 @@ func (s *Store) HasNews(ctx context.Context, since cursor.Snapshot, floor int64)
 }
 
 // openRead returns the calls with which each read begins.
-func openRead(from cursor.Cursor, limits cursor.Limits, reading *engine.Reading, window *eventBuffer) []call {
+func openRead(from cursor.Cursor, reading *engine.Reading) []call {
 	reading.Floor = from.Floor
 	return []call{
 		beginRead,
@@ -46,7 +48,6 @@ func openRead(from cursor.Cursor, limits cursor.Limits, reading *engine.Reading,
 			}
 			return reading.Snapshot.UnmarshalText([]byte(snapshot))
 		}),
-		ask(readWindowSQL, from.LastID, limits.Rows, limits.Bytes).each(window.collect),
 	}
 }
 
@@ -56,7 +57,8 @@ func (s *Store) ReadTip(ctx context.Context, from cursor.Cursor, limits cursor.L
 	defer s.ring.RUnlock()
 	var reading engine.Reading
 	var window, late eventBuffer
-	err := s.send(ctx, batch, append(openRead(from, limits, &reading, &window),
+	err := s.send(ctx, batch, append(openRead(from, &reading),
+		ask(readWindowSQL, from.LastID, limits.Rows, limits.Bytes).each(window.collect),
 		ask(readLateRowsSQL, from.Snapshot, from.Floor, from.LastID, limits.Rows, limits.Bytes).each(late.collect),
 		commit)...)
 	reading.Window, reading.LateRows = window.events, late.events
@@ -70,7 +72,9 @@ func (s *Store) ReadBacklog(ctx context.Context, from cursor.Cursor, limits curs
 	defer s.ring.RUnlock()
 	window := spareBuffer(limits)
 	reading := engine.Reading{Recycle: window.recycle}
-	calls := append(openRead(from, limits, &reading, window),
+	calls := append(openRead(from, &reading),
+		ask(pinPlanSQL),
+		ask(streamWindowSQL, from.LastID, limits.Rows, limits.Bytes).each(window.collect),
 		ask(readLateSpansSQL, from.Snapshot, from.Floor, from.LastID, recovered).each(collectSpans(&reading.Late)))
 	timeout := 2 * batch
 	if recovered {

@@ -58,18 +58,44 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
--- Rows above after_id in id order. Like the other readers it stops at max_rows,
--- or with the row that reaches max_bytes, and detoasts nothing that it leaves out.
+-- The highest id of a read above after_id. Like the other reads it stops at
+-- max_rows, or with the row that reaches max_bytes. It detoasts nothing.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.window_end(after_id bigint, max_rows integer, max_bytes bigint) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    last_id bigint;
+    bytes   bigint;
+BEGIN
+    SELECT max(id), sum(size) INTO last_id, bytes
+    FROM (SELECT id, size FROM outbox.events WHERE id > after_id ORDER BY id LIMIT max_rows) AS e;
+    -- A running sum costs thrice as much, and the relay picks max_rows so that it is seldom needed.
+    IF bytes > max_bytes THEN
+        SELECT id INTO last_id FROM (
+            SELECT id, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total
+            FROM (SELECT id, size FROM outbox.events WHERE id > after_id ORDER BY id LIMIT max_rows) AS e
+        ) AS e WHERE total >= max_bytes LIMIT 1;
+    END IF;
+    RETURN last_id;
+END $$;
+-- +goose StatementEnd
+
+-- The rows of such a read. Postgres inlines this, so they stream to the
+-- relay; a PL/pgSQL function would first store them all, at twice the cost.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.stream_by_id(after_id bigint, max_rows integer, max_bytes bigint)
+RETURNS SETOF outbox.read_event LANGUAGE sql STABLE AS $$
+    SELECT id, xid, created_at, uuid, size, partition, topic, key, payload, headers, idempotency_key
+    FROM outbox.events WHERE id > after_id AND id <= (SELECT outbox.window_end(after_id, max_rows, max_bytes)) ORDER BY id
+$$;
+-- +goose StatementEnd
+
+-- For a few rows, planning is the larger cost, and this keeps its plan.
 -- +goose StatementBegin
 CREATE FUNCTION outbox.read_by_id(after_id bigint, max_rows integer, max_bytes bigint)
-RETURNS SETOF outbox.read_event LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
+RETURNS SETOF outbox.read_event LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN QUERY
-    SELECT id, xid, created_at, uuid, size, partition, topic, key, payload, headers, idempotency_key
-    FROM (
-        SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total
-        FROM (SELECT * FROM outbox.events WHERE id > after_id ORDER BY id LIMIT max_rows) AS e
-    ) AS e WHERE total - size < max_bytes;
+    RETURN QUERY SELECT * FROM outbox.stream_by_id(after_id, max_rows, max_bytes);
 END $$;
 -- +goose StatementEnd
 
@@ -153,8 +179,8 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
-CALL outbox.pin_plans('outbox.has_anchor', 'outbox.has_news', 'outbox.read_by_id', 'outbox.read_by_xid',
-    'outbox.read_spans', 'outbox.raise_floor', 'outbox.held_back');
+CALL outbox.pin_plans('outbox.has_anchor', 'outbox.has_news', 'outbox.window_end', 'outbox.read_by_id',
+    'outbox.read_by_xid', 'outbox.read_spans', 'outbox.raise_floor', 'outbox.held_back');
 
 -- What is not yet published, as far as the mirror knows: it trails Kafka by under a second.
 CREATE VIEW outbox.pending AS

@@ -159,10 +159,12 @@ BEGIN
     EXECUTE format('GRANT EXECUTE ON FUNCTION
         outbox.acquire_lease, outbox.renew_lease, outbox.settle, outbox.fork, outbox.count_stranded,
         outbox.system_id, outbox.unfinished_xids, outbox.finished_since, outbox.has_anchor, outbox.has_news,
-        outbox.read_by_id, outbox.read_by_xid, outbox.read_spans, outbox.raise_floor,
+        outbox.window_end, outbox.stream_by_id, outbox.read_by_id,
+        outbox.read_by_xid, outbox.read_spans, outbox.raise_floor,
         outbox.park, outbox.begin_release, outbox.explain_parked, outbox.list_parked, outbox.read_parked,
         outbox.observe_ring, outbox.rotate_ring, outbox.truncate_slot, outbox.prune, outbox.deliver_due
         TO %I', role);
+    EXECUTE format('GRANT SELECT ON outbox.events TO %I', role);
 END $$;
 -- +goose StatementEnd
 

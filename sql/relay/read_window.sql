@@ -1,2 +1,2 @@
--- The rows above the cursor. Index: the slots' primary keys.
+-- The rows above the cursor, when few are expected. Index: the slots' primary keys.
 SELECT * FROM outbox.read_by_id($1, $2, $3)
