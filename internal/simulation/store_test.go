@@ -99,6 +99,9 @@ func (s store) Settle(ctx context.Context, lease uuid.UUID, from cursor.Checkpoi
 	return s.change(ctx, "Settle", lease, func() error {
 		db := s.db
 		if from.Counter < db.mirror.Counter {
+			if from.Counter < db.oldestCounter {
+				return engine.ErrHistoryChanged
+			}
 			db.publishedSlots = [slots]publishedSlot{}
 			s.count(rewound)
 		}

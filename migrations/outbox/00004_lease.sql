@@ -192,6 +192,10 @@ DECLARE
     state outbox.relay_state := outbox.hold_lease(my_lease);
 BEGIN
     IF (checkpoint->'counter')::bigint < state.counter THEN
+        -- An operator may have discarded something since the relay looked.
+        IF (checkpoint->'counter')::bigint < state.oldest_counter THEN
+            RAISE 'this database can no longer go back to the checkpoint' USING ERRCODE = 'OX002';
+        END IF;
         DELETE FROM outbox.published_slots;
     END IF;
     state := outbox.mirror(state, checkpoint);
