@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/outboxrelay/outbox-relay/internal/engine"
 )
 
 // Config sets a [Relay] up. Only Brokers is required; a zero field means a safe default.
@@ -53,7 +55,7 @@ func (c Config) complete() (Config, error) {
 	}
 	c.Brokers, c.Name = seeds, strings.TrimSpace(c.Name)
 	c.Retention = cmp.Or(c.Retention, time.Hour)
-	c.TransactionTimeout = cmp.Or(c.TransactionTimeout, 30*time.Second)
+	c.TransactionTimeout = cmp.Or(c.TransactionTimeout, engine.DefaultTransactionTimeout)
 	c.MaxParkedEvents = cmp.Or(c.MaxParkedEvents, 1_000_000)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 

@@ -33,6 +33,9 @@ const (
 	freeRestarts   = 32               // in a row, before they count as failures
 )
 
+// DefaultTransactionTimeout is how long consumers wait for a relay that died with no standby.
+const DefaultTransactionTimeout = 30 * time.Second
+
 // Config has the settings that relay.Config describes, with their defaults filled in.
 type Config struct {
 	Holder             string // names this relay, uniquely

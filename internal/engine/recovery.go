@@ -87,10 +87,13 @@ func (t *term) settle(ctx context.Context, as Identity) error {
 
 var notInTopicName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
 
+// DefaultName is the name of a relay that was given none, in a database that has never published.
+func DefaultName(database string) string { return notInTopicName.ReplaceAllString(database, "_") }
+
 // chooseIdentity also reports whether Kafka must hold a checkpoint of that identity.
 func (t *term) chooseIdentity() (identity Identity, established bool, err error) {
 	stored := t.state.Identity
-	name := cmp.Or(t.config.Name, stored.Name, notInTopicName.ReplaceAllString(t.state.Database, "_"))
+	name := cmp.Or(t.config.Name, stored.Name, DefaultName(t.state.Database))
 	switch {
 	case t.config.AtLeastOnce:
 		return Identity{Name: name}, false, nil

@@ -8,10 +8,10 @@ import (
 )
 
 const (
-	// defaultBatchLimit is a default broker's message.max.bytes.
-	defaultBatchLimit = 1048588
-	// hugeBatchLimit admits the largest event that an operator can allow.
-	hugeBatchLimit = 9 << 20
+	// DefaultBatchLimit is a default broker's message.max.bytes.
+	DefaultBatchLimit = 1048588
+	// HugeBatchLimit admits the largest event that an operator can allow.
+	HugeBatchLimit = 9 << 20
 )
 
 // CheckpointTopic derives from the name alone, so that operators can create it and write ACLs ahead.
@@ -27,7 +27,7 @@ func ProducerOptions() []kgo.Opt {
 	return []kgo.Opt{
 		kgo.RequiredAcks(kgo.AllISRAcks()),
 		kgo.RecordPartitioner(partitioner{}),
-		kgo.ProducerBatchMaxBytes(defaultBatchLimit),
+		kgo.ProducerBatchMaxBytes(DefaultBatchLimit),
 		kgo.StopProducerOnDataLossDetected(),
 		// A partition that met a retryable error waits for the next metadata.
 		kgo.MetadataMinAge(100 * time.Millisecond),
@@ -40,21 +40,27 @@ func ProducerOptions() []kgo.Opt {
 type partitioner struct{}
 
 func (partitioner) ForTopic(topic string) kgo.TopicPartitioner {
-	return topicPartitioner{kgo.StickyKeyPartitioner(nil).ForTopic(topic)}
+	return &topicPartitioner{byKey: kgo.StickyKeyPartitioner(nil).ForTopic(topic)}
 }
 
-type topicPartitioner struct{ byKey kgo.TopicPartitioner }
-
-func (topicPartitioner) RequiresConsistency(r *kgo.Record) bool {
-	return r.Partition >= 0 || r.Key != nil
+type topicPartitioner struct {
+	byKey kgo.TopicPartitioner
+	// own is the present record's partition as it came. The client asks RequiresConsistency
+	// once, but may ask Partition again after it has written its first choice into the record.
+	own int32
 }
 
-func (p topicPartitioner) Partition(r *kgo.Record, partitions int) int {
-	if r.Partition >= 0 {
-		return int(r.Partition)
+func (p *topicPartitioner) RequiresConsistency(r *kgo.Record) bool {
+	p.own = r.Partition
+	return p.own >= 0 || r.Key != nil
+}
+
+func (p *topicPartitioner) Partition(r *kgo.Record, partitions int) int {
+	if p.own >= 0 {
+		return int(p.own)
 	}
 	return p.byKey.Partition(r, partitions)
 }
 
 // OnNewBatch spreads records without a key over the partitions.
-func (p topicPartitioner) OnNewBatch() { p.byKey.(kgo.TopicPartitionerOnNewBatch).OnNewBatch() }
+func (p *topicPartitioner) OnNewBatch() { p.byKey.(kgo.TopicPartitionerOnNewBatch).OnNewBatch() }

@@ -53,7 +53,7 @@ func (s *session) Refusal(ctx context.Context, e *cursor.Event, earlier iter.Seq
 
 // fixBatchLimit must come before a topic's first record: the client reads its limit only once.
 func (s *session) fixBatchLimit(t *topic) {
-	if t.batchLimit = defaultBatchLimit; t.doubts != nil {
+	if t.batchLimit = DefaultBatchLimit; t.doubts != nil {
 		t.batchLimit = max(t.doubts.batchLimit, t.doubts.fits) + lengthPrefix
 		s.batchLimits.Store(t.name, t.batchLimit)
 	}
@@ -64,7 +64,7 @@ func (s *session) batchLimit(topic string) int32 {
 	if limit, ok := s.batchLimits.Load(topic); ok {
 		return limit.(int32)
 	}
-	return defaultBatchLimit
+	return DefaultBatchLimit
 }
 
 // probe sends an event alone and aborts it, to learn whether Kafka takes it. It
@@ -81,7 +81,7 @@ func (s *session) probe(ctx context.Context, e *cursor.Event, earlier iter.Seq[*
 	}
 	if s.prober == nil {
 		s.prober, err = s.broker.newClient(s.ctx, append(s.transactional(".probe"), kgo.ProducerLinger(0),
-			kgo.ProducerBatchMaxBytes(hugeBatchLimit), kgo.ProducerBatchCompression(kgo.NoCompression()))...)
+			kgo.ProducerBatchMaxBytes(HugeBatchLimit), kgo.ProducerBatchCompression(kgo.NoCompression()))...)
 		if err != nil {
 			return 0, err
 		}

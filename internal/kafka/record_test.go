@@ -56,5 +56,5 @@ func TestBatchSizeIsTheSizeOnTheWire(t *testing.T) {
 
 func TestTheLargestDefaultEventFitsADefaultBroker(t *testing.T) {
 	event := cursor.Event{IdempotencyKey: []byte("k"), Payload: make([]byte, surelyFits-1)}
-	require.LessOrEqual(t, batchSize(&Records([]cursor.Event{event}, uuid.New())[0])+lengthPrefix, int32(defaultBatchLimit))
+	require.LessOrEqual(t, batchSize(&Records([]cursor.Event{event}, uuid.New())[0])+lengthPrefix, int32(DefaultBatchLimit))
 }

@@ -81,7 +81,7 @@ func (r *refusals) fresh(verdict time.Time) bool {
 
 func (r *refusals) about(topic string) *doubts {
 	if r.doubts[topic] == nil {
-		r.doubts[topic] = &doubts{batchLimit: defaultBatchLimit, invalid: map[int64]bool{}}
+		r.doubts[topic] = &doubts{batchLimit: DefaultBatchLimit, invalid: map[int64]bool{}}
 	}
 	return r.doubts[topic]
 }

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -82,7 +83,8 @@ func (s *session) Send(ctx context.Context, events []cursor.Event) error {
 
 // Flush implements [engine.Session]. The client's own Flush and commit ignore records that failed.
 func (s *session) Flush(ctx context.Context) error {
-	if err := s.failure(s.client.Flush(ctx)); err != nil {
+	// Nor does it wait for the promise of a record that a cancelled context kept out of the buffer.
+	if err := s.failure(cmp.Or(s.client.Flush(ctx), ctx.Err())); err != nil {
 		return err
 	}
 	s.records.reset()
