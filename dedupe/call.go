@@ -44,7 +44,7 @@ func call(ctx context.Context, group string, rec *kgo.Record, do func(context.Co
 
 func catchPanic(who string, err *error) {
 	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("%s panicked: %v\n%s", who, cause, debug.Stack())
+		*err = panicError{fmt.Errorf("%s panicked: %v\n%s", who, cause, debug.Stack()), who + " panicked in " + panicSite()}
 	}
 }
 

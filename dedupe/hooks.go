@@ -33,7 +33,7 @@ type Lag struct {
 
 // Failure is one failed attempt.
 type Failure struct {
-	Err     error
+	Err     error       // in full, so it may quote the record; the log has only its kind
 	Record  *kgo.Record // nil when no record is to blame
 	Attempt int         // counts the failures in a row, from 1
 }

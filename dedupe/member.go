@@ -91,7 +91,7 @@ func (m *member) fail(what string, f Failure) {
 	attrs := []any{"error", f.Err, "attempt", f.Attempt}
 	subject := what
 	if rec := f.Record; rec != nil {
-		attrs = append(attrs, "topic", rec.Topic, "partition", rec.Partition, "offset", rec.Offset)
+		attrs = []any{"error", redact(f.Err), "attempt", f.Attempt, "topic", rec.Topic, "partition", rec.Partition, "offset", rec.Offset}
 		subject += topicPartition{rec.Topic, rec.Partition}.String()
 	}
 	if last, ok := m.logged.Load(subject); !ok || time.Since(last.(time.Time)) > logQuiet {

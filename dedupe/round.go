@@ -97,7 +97,7 @@ func (r *round) transformOne(ctx context.Context, s *share, in *kgo.Record) erro
 			return err
 		}
 		if slices.Contains(outs, nil) {
-			return errors.New("the function returned a nil record")
+			return ownError{errors.New("the function returned a nil record")}
 		}
 		for i, out := range outs {
 			out = &kgo.Record{
@@ -183,20 +183,20 @@ func (r *round) send(ctx context.Context) bool {
 	if err := r.session.Client().Flush(ctx); err != nil {
 		return false
 	}
-	pending.Wait()
+	pending.Wait() // Flush does not wait for a record that ctx failed.
 	for _, s := range r.shares {
 		if s.refused() != nil {
 			return false
 		}
 	}
-	return true
+	return ctx.Err() == nil
 }
 
 func (s *share) refuse(out output, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.refusal == nil || out.from.Offset < s.refusal.Record.Offset {
-		s.refusal = &Failure{Err: fmt.Errorf("produce to topic %q: %w", out.record.Topic, err), Record: out.from}
+		s.refusal = &Failure{Err: ownError{fmt.Errorf("produce to topic %q: %w", out.record.Topic, err)}, Record: out.from}
 	}
 }
 

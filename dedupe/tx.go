@@ -12,10 +12,10 @@ import (
 )
 
 var (
-	errEndedTx   = errors.New("the handler must not commit or roll back its transaction; return nil or an error instead")
-	errSwallowed = errors.New("the handler returned nil after a statement failed, which aborted the transaction; " +
-		"to survive an error, run the statement inside tx.Begin")
-	errLeftBusy = errors.New("the handler left rows or batch results open")
+	errEndedTx   = ownError{errors.New("the handler must not commit or roll back its transaction; return nil or an error instead")}
+	errSwallowed = ownError{errors.New("the handler returned nil after a statement failed, which aborted the transaction; " +
+		"to survive an error, run the statement inside tx.Begin")}
+	errLeftBusy = ownError{errors.New("the handler left rows or batch results open")}
 )
 
 // inTx runs do in a transaction that handlers may share and only we can commit;
@@ -59,7 +59,7 @@ func (h Handler) run(ctx context.Context, tx pgx.Tx, group string, rec *kgo.Reco
 		case err != nil:
 			return err
 		case conn.IsClosed():
-			return fmt.Errorf("the handler returned nil, but the connection is closed: %w", errors.Join(pgx.ErrTxClosed, ctx.Err()))
+			return ownError{fmt.Errorf("the handler returned nil, but the connection is closed: %w", errors.Join(pgx.ErrTxClosed, ctx.Err()))}
 		case conn.IsBusy():
 			return errLeftBusy
 		case lent.ended || conn.TxStatus() == 'I':
