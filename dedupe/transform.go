@@ -12,6 +12,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/outboxrelay/outbox-relay/internal/endtxn"
 )
 
 const (
@@ -22,6 +24,8 @@ const (
 	// resumePeriod is how often a waiting poll looks for a back-off that has ended.
 	resumePeriod = 100 * time.Millisecond
 )
+
+var errEndInDoubt = errors.New("an EndTxn request was sent twice; a new producer epoch will fence the other copy")
 
 // TransformFunc returns the records to produce for one input, if any. Each
 // names its topic. Calls for different partitions run at once.
@@ -87,10 +91,12 @@ func (t *transformer) runSession(ctx context.Context) error {
 
 	topics := &topicWatch{member: t.member, remedy: transformRemedy}
 	ready := make(chan struct{})
+	var ends endtxn.Watch
 	session, err := kgo.NewGroupTransactSession(slices.Concat(
 		[]kgo.Opt{kgo.TransactionTimeout(transactionTimeout)},
 		t.clientOptions(alive,
 			kgo.TransactionalID(t.transactionalID),
+			kgo.WithHooks(&ends),
 			kgo.OnPartitionsRevoked(t.forget),
 			kgo.OnPartitionsLost(t.forget),
 			kgo.AdjustFetchOffsetsFn(func(ctx context.Context, assigned map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
@@ -115,7 +121,7 @@ func (t *transformer) runSession(ctx context.Context) error {
 			return next, owned
 		}))
 	})
-	end(t.poll(ctx, session, abandon))
+	end(t.poll(ctx, session, &ends, abandon))
 	chores.Wait()
 	leave(session.Client(), abandon)
 	return context.Cause(ctx)
@@ -144,7 +150,7 @@ func (t *transformer) forget(_ context.Context, _ *kgo.Client, gone map[string][
 	}
 }
 
-func (t *transformer) poll(stop context.Context, session *kgo.GroupTransactSession, abandon context.CancelFunc) error {
+func (t *transformer) poll(stop context.Context, session *kgo.GroupTransactSession, ends *endtxn.Watch, abandon context.CancelFunc) error {
 	client := session.Client()
 	// This aborts what the last holder of the transactional id left open.
 	if err := withTimeout(stop, func(ctx context.Context) error {
@@ -168,6 +174,9 @@ func (t *transformer) poll(stop context.Context, session *kgo.GroupTransactSessi
 			r.transform(ctx, stop)
 			if err := r.commit(ctx, abandon); err != nil {
 				return err
+			}
+			if ends.InDoubt() {
+				return errEndInDoubt
 			}
 		}
 		session.AllowRebalance()

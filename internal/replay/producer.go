@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/outboxrelay/outbox-relay/internal/admin"
+	"github.com/outboxrelay/outbox-relay/internal/endtxn"
 	"github.com/outboxrelay/outbox-relay/internal/inspect"
 	"github.com/outboxrelay/outbox-relay/internal/kafka"
 )
@@ -23,15 +25,13 @@ import (
 // Header marks each replayed record. Its value is the replay's id.
 const Header = "outbox-replay"
 
-const (
-	// A default broker's message.max.bytes, and room for the largest event.
-	defaultBatchLimit, hugeBatchLimit = 1048588, 17 << 20
-	abortTimeout                      = 2 * time.Second
-)
+const abortTimeout = 2 * time.Second
 
 type producer struct {
 	Config
+	options     []kgo.Opt
 	client      *kgo.Client
+	ends        *endtxn.Watch
 	closeClient func()
 	admin       *kadm.Client
 	source      uuid.UUID
@@ -47,19 +47,18 @@ func newProducer(ctx context.Context, config Config, state admin.State, id strin
 		return nil, fmt.Errorf("the topic %s belongs to the relay or to Kafka", config.To)
 	}
 	p = &producer{Config: config, source: state.Source, marker: kgo.RecordHeader{Key: Header, Value: []byte(id)}, partitions: map[string]int32{}}
-	options := append(kafka.ProducerOptions(), kgo.ProducerBatchMaxBytesFn(func(topic string) int32 {
-		limit, _ := p.batchLimits.LoadOrStore(topic, int32(defaultBatchLimit))
+	p.options = append(kafka.ProducerOptions(), kgo.ProducerBatchMaxBytesFn(func(topic string) int32 {
+		limit, _ := p.batchLimits.LoadOrStore(topic, int32(kafka.DefaultBatchLimit))
 		return limit.(int32)
 	}))
 	if !config.AtLeastOnce {
 		// One id for all replays, so that the next aborts what a killed one left open.
-		options = append(options, kgo.TransactionalID(kafka.TransactionalID(state.RelayName(""), state.Identity)+".replay"),
+		p.options = append(p.options, kgo.TransactionalID(kafka.TransactionalID(state.RelayName(""), state.Identity)+".replay"),
 			kgo.TransactionTimeout(config.TransactionTimeout))
 	}
-	if p.client, err = inspect.NewClient(config.KafkaOptions, options...); err != nil {
+	if err = p.connect(); err != nil {
 		return nil, err
 	}
-	p.closeClient, p.admin = sync.OnceFunc(p.client.Close), kadm.NewClient(p.client)
 	if err = inspect.RequireCluster(ctx, p.admin, state.KafkaCluster); err == nil && config.To != "" {
 		err = p.lookUp(ctx, config.To)
 	}
@@ -68,6 +67,17 @@ func newProducer(ctx context.Context, config Config, state admin.State, id strin
 		return nil, err
 	}
 	return p, nil
+}
+
+// connect makes a new client, whose transactions have a new epoch.
+func (p *producer) connect() error {
+	ends := &endtxn.Watch{}
+	client, err := inspect.NewClient(p.KafkaOptions, append(slices.Clip(p.options), kgo.WithHooks(ends))...)
+	if err != nil {
+		return err
+	}
+	p.client, p.ends, p.closeClient, p.admin = client, ends, sync.OnceFunc(client.Close), kadm.NewClient(client)
+	return nil
 }
 
 // lookUp makes sure that a topic exists, and learns how large a batch it takes.
@@ -83,7 +93,7 @@ func (p *producer) lookUp(ctx context.Context, topic string) error {
 	described, _ := p.admin.DescribeTopicConfigs(ctx, topic) // without the ACL for it, the default limit holds
 	for _, resource := range described {
 		if limit, err := strconv.ParseInt(inspect.Settings(resource)["max.message.bytes"], 10, 32); err == nil {
-			p.batchLimits.Store(topic, int32(min(max(limit, 512), hugeBatchLimit)))
+			p.batchLimits.Store(topic, int32(min(max(limit, 512), kafka.HugeBatchLimit)))
 		}
 	}
 	return nil
@@ -93,7 +103,8 @@ func (p *producer) lookUp(ctx context.Context, topic string) error {
 func (p *producer) within(ctx context.Context, timeout time.Duration, requests func(context.Context) error) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer from Kafka within %s", timeout))
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(abortTimeout, p.closeClient) })()
+	closeClient := p.closeClient
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(abortTimeout, closeClient) })()
 	switch err := requests(ctx); {
 	case errors.Is(err, kerr.ProducerFenced), errors.Is(err, kerr.InvalidProducerEpoch):
 		return fmt.Errorf("another replay of this database has started, or a transaction outlasted --transaction-timeout: %w", err)
@@ -105,6 +116,12 @@ func (p *producer) within(ctx context.Context, timeout time.Duration, requests f
 
 // send returns once Kafka has taken all of the events.
 func (p *producer) send(ctx context.Context, retained []admin.Retained) error {
+	if !p.open && p.ends.InDoubt() {
+		p.closeClient()
+		if err := p.connect(); err != nil {
+			return err
+		}
+	}
 	events := admin.Events(retained)
 	for i := range events {
 		e := &events[i]
@@ -140,6 +157,9 @@ func (p *producer) send(ctx context.Context, retained []admin.Retained) error {
 func (p *producer) commit(ctx context.Context) error {
 	if !p.open {
 		return nil
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx) // close aborts it
 	}
 	p.open = false
 	return p.within(ctx, p.TransactionTimeout, func(ctx context.Context) error { return p.client.EndTransaction(ctx, kgo.TryCommit) })
