@@ -76,6 +76,15 @@ func TestRepairCheckpointGoesOnAfterTheTopicIsDeleted(t *testing.T) {
 	w.Verify(s.kafka)
 }
 
+func TestRepairCheckpointIsRefusedAfterAStopWithAnotherRemedy(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	require.Zero(t, s.startRelay().Stop())
+	s.Exec("UPDATE outbox.relay_state SET fault = 'SASL_AUTHENTICATION_FAILED; check the password'")
+	require.Contains(t, s.run(1, "repair", "checkpoint"), "nothing to repair")
+	require.True(t, rig.Value[bool](s.Database, "SELECT identity IS NOT NULL FROM outbox.state"))
+}
+
 func TestRepairIDsPublishesStrandedEvents(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

@@ -138,3 +138,26 @@ func TestAChangeLeavesTheLeaseAloneAndYieldsToARelease(t *testing.T) {
 	require.Regexp(t, "OX005|55P03", <-outcome)
 	require.Equal(t, 3, s.Int("SELECT count(*) FROM outbox.parked_events"))
 }
+
+func TestRedirectKeepsOneEventToAnIdempotencyKey(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	missing, stillMissing, taken, same := s.kafka.TopicName(), s.kafka.TopicName(), s.kafka.Topic(1), s.kafka.Topic(1)
+	const enqueue = "SELECT outbox.enqueue($1, 'k', $2::text, idempotency_key => 'pay-1')"
+	s.Exec(enqueue, missing, "parked")
+	s.Exec(enqueue, taken, "another")
+	s.Exec(enqueue, same, "parked")
+	s.startRelay()
+	s.await("the parking", "parked_transactions = 1 AND backlog = 0")
+
+	require.Contains(t, s.run(1, "parked", "redirect", "--from", missing, "--to", taken), "idempotency key of event 1 names another event")
+	require.Equal(t, missing, rig.Value[string](s.Database, "SELECT topic FROM outbox.parked_events"))
+
+	s.run(0, "parked", "redirect", "--from", missing, "--to", stillMissing)
+	require.False(t, rig.Value[bool](s.Database, enqueue, stillMissing, "parked"), "the key is claimed, with the event's content")
+	_, err := s.Pool.Exec(t.Context(), enqueue, stillMissing, "another")
+	require.ErrorContains(t, err, "23505")
+
+	s.run(0, "parked", "redirect", "--from", stillMissing, "--to", same)
+	s.await("the release", "parked_events = 0")
+}

@@ -233,8 +233,8 @@ BEGIN
     IF state.expires_at > clock_timestamp() THEN
         RAISE 'the relay % holds the lease', state.holder
             USING ERRCODE = 'object_in_use', HINT = 'Stop every relay of this database first.';
-    ELSIF (state.activity = 'stopped' AND state.fault IS NOT NULL) IS NOT TRUE THEN
-        RAISE 'no relay has stopped over a fault, so there is nothing to repair'
+    ELSIF (state.activity = 'stopped' AND strpos(state.fault, '`relay repair checkpoint`') > 0) IS NOT TRUE THEN
+        RAISE 'no relay has stopped over its checkpoint, so there is nothing to repair'
             USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Start a relay: it says if it needs this.';
     END IF;
     state.lease := NULL;

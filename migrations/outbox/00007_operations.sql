@@ -167,14 +167,15 @@ END $$;
 
 -- Sends the events that parked transactions have for one topic to another,
 -- and to new_partition, or by key if that is NULL. The ring's rows change too,
--- so that a replay repeats what was sent. Returns the number of events.
+-- so that a replay repeats what was sent. Callers' idempotency keys are scoped
+-- to a topic, so they are claimed on the new one. Returns the number of events.
 -- +goose StatementBegin
 CREATE FUNCTION outbox.redirect_parked(ids bigint[], old_topic text, new_topic text, new_partition integer DEFAULT NULL)
 RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     t     outbox.parked_transactions;
     moved bigint := 0;
-    step  bigint;
+    event record;
 BEGIN
     PERFORM outbox.require_settled(ids);
     BEGIN
@@ -184,15 +185,25 @@ BEGIN
     EXCEPTION WHEN SQLSTATE 'OX000' THEN NULL;
     END;
     FOR t IN SELECT * FROM outbox.parked_transactions WHERE id = ANY (ids) LOOP
-        UPDATE outbox.parked_events SET topic = new_topic, partition = new_partition
-        WHERE xid = t.xid AND created_at = t.created_at AND topic = old_topic;
-        GET DIAGNOSTICS step = ROW_COUNT;
-        moved := moved + step;
+        FOR event IN
+            UPDATE outbox.parked_events SET topic = new_topic, partition = new_partition
+            WHERE xid = t.xid AND created_at = t.created_at AND topic = old_topic
+            RETURNING id, idempotency_key, CASE WHEN idempotency_key IS NOT NULL AND new_topic <> old_topic
+                THEN sha256(coalesce(sha256(key), '') || '\x00'::bytea || coalesce(sha256(payload), '')) END AS digest -- as in enqueue
+        LOOP
+            moved := moved + 1;
+            IF event.digest IS NOT NULL THEN
+                PERFORM outbox.claim_key(new_topic, event.idempotency_key, event.digest, NULL);
+            END IF;
+        END LOOP;
         UPDATE outbox.events SET topic = new_topic, partition = new_partition
         WHERE xid = t.xid AND created_at = t.created_at AND topic = old_topic;
     END LOOP;
     PERFORM outbox.retry_parked(ids);
     RETURN moved;
+EXCEPTION WHEN unique_violation THEN
+    RAISE 'the idempotency key of event % names another event on the topic %, so consumers would skip one of them', event.id, new_topic
+        USING ERRCODE = 'unique_violation', HINT = 'Choose another topic, or discard the transaction and enqueue it with a new key.';
 END $$;
 -- +goose StatementEnd
 
