@@ -10,6 +10,7 @@ import (
 
 	"github.com/outboxrelay/outbox-relay/internal/connect"
 	"github.com/outboxrelay/outbox-relay/internal/doctor"
+	"github.com/outboxrelay/outbox-relay/internal/engine"
 	"github.com/outboxrelay/outbox-relay/internal/terminal"
 )
 
@@ -25,7 +26,7 @@ func init() {
 			&cli.DurationFlag{Name: "wait", Value: 10 * time.Second, Validator: atLeastASecond,
 				Usage: "wait this long for an answer, or for an open Kafka transaction to end"},
 			&cli.BoolFlag{Name: "at-least-once", Usage: "the relay uses no Kafka transactions", Sources: env("at-least-once")},
-			textFlag("transaction-timeout", "the relay's transaction timeout, as a `DURATION` (default: 30s)"),
+			textFlag("transaction-timeout", "the relay's transaction timeout, as a `DURATION` (default: "+engine.DefaultTransactionTimeout.String()+")"),
 		),
 		Action: survey(runDoctor),
 	})
@@ -39,7 +40,7 @@ func runDoctor(ctx context.Context, cmd *cli.Command, db connect.Database) (err 
 	if err != nil {
 		return err
 	}
-	config.TransactionTimeout = cmp.Or(timeout, 30*time.Second)
+	config.TransactionTimeout = cmp.Or(timeout, engine.DefaultTransactionTimeout)
 	if config.Topics, err = chosenTopics(cmd); err != nil {
 		return err
 	}

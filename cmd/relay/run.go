@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/outboxrelay/outbox-relay/internal/daemon"
+	"github.com/outboxrelay/outbox-relay/internal/engine"
 	"github.com/outboxrelay/outbox-relay/internal/web"
 	"github.com/outboxrelay/outbox-relay/relay"
 )
@@ -39,7 +40,7 @@ func init() {
 		Flags: kafkaFlags(
 			textFlag("listen", "the `ADDRESS` of /, /metrics, /healthz and /readyz, or \"off\" (default: "+defaultListen+", or a free port if that is taken)"),
 			textFlag("retention", "the `DURATION` for which published events stay for replay (default: 1h)"),
-			textFlag("transaction-timeout", "the `DURATION` after which Kafka aborts a dead relay's transaction (default: 30s)"),
+			textFlag("transaction-timeout", "the `DURATION` after which Kafka aborts a dead relay's transaction (default: "+engine.DefaultTransactionTimeout.String()+")"),
 			&cli.Int64Flag{Name: "max-parked-events", Sources: env("max-parked-events"), HideDefault: true, Config: cli.IntegerConfig{Base: 10},
 				Usage: "stop advancing when this `NUMBER` of events is parked (default: 1000000)"},
 			&cli.BoolFlag{Name: "at-least-once", Sources: env("at-least-once"),

@@ -3,13 +3,13 @@ package admin
 import (
 	"cmp"
 	"context"
-	"regexp"
 	"time"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/outboxrelay/outbox-relay/internal/engine"
 	sqlfiles "github.com/outboxrelay/outbox-relay/sql"
 )
 
@@ -35,11 +35,9 @@ func ReadState(ctx context.Context, pool *pgxpool.Pool) (State, error) {
 	return pgx.CollectExactlyOneRow(rows, pgx.RowToStructByPos[State])
 }
 
-var notInTopicName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
-
 // RelayName is the name that a relay configured with name would publish under.
 func (s State) RelayName(name string) string {
-	return cmp.Or(name, s.Name, notInTopicName.ReplaceAllString(s.Database, "_"))
+	return cmp.Or(name, s.Name, engine.DefaultName(s.Database))
 }
 
 // Established reports whether Kafka must hold a checkpoint of this outbox.
