@@ -23,7 +23,7 @@ var bare = &side{
 		insert:  "INSERT INTO events SELECT gen_random_uuid(), now(), {topic}, {key}, {payload}",
 		binary:  true,
 	},
-	start: startChild(bareName),
+	start: onCopy(startChild(bareName)),
 }
 
 const (

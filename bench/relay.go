@@ -12,7 +12,7 @@ import (
 var relay = &side{
 	name:  relayName,
 	store: &store{install: migrateOutbox, insert: "SELECT outbox.enqueue({topic}, {key}, {payload})", binary: true},
-	start: startRelayOnCopy,
+	start: onCopy(startRelay),
 }
 
 // leadingMessage is logged once the relay has recovered, before it publishes.
@@ -40,25 +40,18 @@ func (l *lab) spawnRelay(db *database, at *site) (*process, error) {
 // checkpointTopic is that of a relay on its default name.
 func checkpointTopic(db *database) string { return "outbox-relay." + db.name }
 
-// startRelayOnCopy leaves the job's database unread, so that every run meets the same backlog.
-func startRelayOnCopy(ctx context.Context, j job) (*publisher, error) {
-	db, err := j.lab.createDatabase(ctx, j.db.name)
+func startRelay(ctx context.Context, j job) (*publisher, error) {
+	running, err := j.lab.spawnRelay(j.db, j.site)
 	if err != nil {
-		return nil, err
-	}
-	running, err := j.lab.spawnRelay(db, j.site)
-	if err != nil {
-		db.drop(ctx)
 		return nil, err
 	}
 	stop := func() {
 		running.stop()
-		db.drop(ctx)
-		j.site.deleteTopics(ctx, checkpointTopic(db))
+		j.site.deleteTopics(ctx, checkpointTopic(j.db))
 	}
-	if err := running.awaitOutput(ctx, leadingMessage); err != nil {
+	if err := running.awaitOutput(ctx, "leading"); err != nil {
 		stop()
 		return nil, err
 	}
-	return &publisher{running.Pid(), db, running.failure, stop}, nil
+	return &publisher{running.Pid(), j.db, running.failure, stop}, nil
 }

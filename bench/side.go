@@ -61,6 +61,31 @@ type publisher struct {
 	stop    func()
 }
 
+// onCopy leaves the job's database unread, so that every run meets the backlog as
+// its writers left it: in shared buffers, with no hint bits set.
+func onCopy(start func(context.Context, job) (*publisher, error)) func(context.Context, job) (*publisher, error) {
+	return func(ctx context.Context, j job) (p *publisher, err error) {
+		if j.db, err = j.lab.createDatabase(ctx, j.db.name); err != nil {
+			return nil, err
+		}
+		err = j.db.exec(ctx, `CREATE EXTENSION pg_prewarm;
+			SELECT pg_prewarm(oid) FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'i', 't')`)
+		if err == nil {
+			p, err = start(ctx, j)
+		}
+		if err != nil {
+			j.db.drop(ctx)
+			return nil, err
+		}
+		stop := p.stop
+		p.stop = func() {
+			stop()
+			j.db.drop(ctx)
+		}
+		return p, nil
+	}
+}
+
 // process is a child of the benchmark, with its output in a file.
 type process struct {
 	*servers.Process

@@ -200,10 +200,10 @@ type Session interface {
 	Recheck()
 
 	// Send adds events to the open transaction, and opens one if need be. It skips erased ones.
-	// It uses the events' memory until the next Flush or Commit.
+	// It uses the events' memory until the next Commit, or the second Dispatch.
 	Send(ctx context.Context, events []cursor.Event) error
-	// Flush fails unless Kafka has taken all that was sent.
-	Flush(ctx context.Context) error
+	// Dispatch sets what was sent on its way, and waits until Kafka has taken what the last Dispatch did.
+	Dispatch(ctx context.Context) error
 	// Commit commits what was sent, with the checkpoint. An error leaves the outcome unknown.
 	Commit(ctx context.Context, checkpoint cursor.Checkpoint) error
 	// Rest waits until Kafka can start the next transaction without delay.

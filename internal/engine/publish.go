@@ -76,7 +76,7 @@ func (t *term) send(ctx context.Context, table Table, transactions []cursor.Tran
 		if err := t.pages(ctx, table, transaction, func(rows []cursor.Event) (bool, error) {
 			err := t.session.Send(ctx, rows)
 			if err == nil && transaction.Rows == nil {
-				err = t.session.Flush(ctx)
+				err = t.session.Dispatch(ctx)
 			}
 			return true, err
 		}); err != nil {

@@ -20,6 +20,7 @@ const (
 // flow is the state of the loop between two steps.
 type flow struct {
 	ahead      chan readResult // the next batch of a backlog, if it is being read
+	inFlight   func()          // recycles the last batch, which Kafka may not have taken yet
 	idle       bool            // the last read found nothing
 	draining   bool            // the last read left rows out
 	lastEvent  time.Time
@@ -78,13 +79,14 @@ func (t *term) step(ctx context.Context) error {
 		return err
 	}
 
+	sent := t.flow.inFlight
 	if !next.more || t.patience.timeout > 0 || time.Since(t.open.since) >= commitPeriod {
 		err = t.commitOpen(ctx)
 	} else {
-		err = t.session.Flush(ctx)
+		err = t.session.Dispatch(ctx)
 	}
-	if err == nil && next.recycle != nil {
-		next.recycle()
+	if t.flow.inFlight = next.recycle; err == nil && sent != nil {
+		sent()
 	}
 	if next.more || err != nil {
 		return err

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -97,14 +96,7 @@ func (b *Broker) Ping(ctx context.Context) error {
 
 // Open implements [engine.Broker].
 func (b *Broker) Open(ctx context.Context, producer engine.Producer) (engine.Session, error) {
-	s := &session{
-		broker: b, ctx: ctx, timeout: producer.Timeout, source: producer.Source, records: newRecordBuilder(producer.Source),
-		checkpointTopic: CheckpointTopic(producer.Identity.Name), topics: map[string]*topic{},
-	}
-	s.promise = s.watch.promise
-	if producer.Identity.ID != uuid.Nil {
-		s.id = TransactionalID(producer.Identity.Name, producer.Identity.ID)
-	}
+	s := b.newSession(ctx, producer)
 	err := s.open(ctx, producer.Identity.Cluster)
 	if errors.Is(err, kerr.InvalidTransactionTimeout) {
 		if s.timeout, err = s.LongestTimeout(ctx); err == nil {
@@ -122,7 +114,7 @@ func (b *Broker) Open(ctx context.Context, producer engine.Producer) (engine.Ses
 func (s *session) open(ctx context.Context, cluster string) (err error) {
 	s.client, err = s.broker.newClient(s.ctx, append(s.transactional(""),
 		kgo.ProducerBatchMaxBytesFn(s.batchLimit),
-		// The engine flushes each batch, which bounds both memory and delay.
+		// The engine dispatches each batch, which bounds both memory and delay.
 		kgo.MaxBufferedRecords(1<<20), kgo.MaxBufferedBytes(0), kgo.ProducerLinger(time.Minute),
 		kgo.WithHooks(&s.watch))...)
 	if err != nil {

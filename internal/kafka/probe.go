@@ -74,7 +74,7 @@ func (s *session) probe(ctx context.Context, e *cursor.Event, earlier iter.Seq[*
 	events := []*cursor.Event{e}
 	if s.id == "" {
 		// Nothing can be aborted, so the event must not arrive before its key's earlier ones.
-		if err := s.Flush(ctx); err != nil {
+		if err := s.flush(ctx); err != nil {
 			return 0, err
 		}
 		events = append(sameKey(e, earlier), e)

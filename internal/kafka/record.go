@@ -61,8 +61,7 @@ func (b *recordBuilder) reset() {
 	b.records, b.text = b.records[:0], b.text[:0]
 }
 
-// build leaves the timestamp unset. It must be the time of publishing: with
-// the event's own, a topic's retention could delete a backlog on arrival.
+// build leaves the timestamp unset.
 func (b *recordBuilder) build(e *cursor.Event) *kgo.Record {
 	if len(b.records) == cap(b.records) {
 		b.allocate(max(2*len(b.records), 16))

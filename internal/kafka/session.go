@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -28,15 +27,27 @@ type session struct {
 	checkpointTopicGone bool
 
 	source      uuid.UUID
-	records     *recordBuilder
 	topics      map[string]*topic
 	lastTopic   *topic
 	batchLimits sync.Map // by topic, where it is not the default
 
-	sending bool      // a transaction is open, and no commit has been tried
-	stamp   time.Time // of the records since the last flush
-	watch   watch
-	promise func(*kgo.Record, error) // watch.promise, bound once
+	sending bool // a transaction is open, and no commit has been tried
+	// One flight fills while Kafka works on the other.
+	boarding, airborne *flight
+	watch              watch
+}
+
+func (b *Broker) newSession(ctx context.Context, producer engine.Producer) *session {
+	s := &session{
+		broker: b, ctx: ctx, timeout: producer.Timeout, source: producer.Source,
+		checkpointTopic: CheckpointTopic(producer.Identity.Name), topics: map[string]*topic{},
+	}
+	if producer.Identity.ID != uuid.Nil {
+		s.id = TransactionalID(producer.Identity.Name, producer.Identity.ID)
+	}
+	s.boarding, s.airborne = newFlight(s.source, &s.watch), newFlight(s.source, &s.watch)
+	s.airborne.takeOff(ctx)
+	return s
 }
 
 func (s *session) Cluster() string { return s.cluster }
@@ -71,25 +82,33 @@ func (s *session) Send(ctx context.Context, events []cursor.Event) error {
 		if t := s.topic(events[i].Topic); t.batchLimit == 0 {
 			s.fixBatchLimit(t)
 		}
-		if s.stamp.IsZero() {
-			s.stamp = time.Now()
-		}
-		record := s.records.build(&events[i])
-		record.Timestamp = s.stamp
-		s.client.Produce(ctx, record, s.promise)
+		s.boarding.produce(ctx, s.client, s.boarding.records.build(&events[i]))
 	}
 	return nil
 }
 
-// Flush implements [engine.Session]. The client's own Flush and commit ignore records that failed.
-func (s *session) Flush(ctx context.Context) error {
-	// Nor does it wait for the promise of a record that a cancelled context kept out of the buffer.
-	if err := s.failure(cmp.Or(s.client.Flush(ctx), ctx.Err())); err != nil {
+// Dispatch implements [engine.Session].
+func (s *session) Dispatch(ctx context.Context) error {
+	if s.id == "" {
+		// Nothing can be aborted, so no record may follow one that could yet fail.
+		return s.flush(ctx)
+	}
+	return s.changeFlights(ctx)
+}
+
+// changeFlights fails if any record has. The client's own commit does not look.
+func (s *session) changeFlights(ctx context.Context) error {
+	s.boarding.takeOff(ctx)
+	s.boarding, s.airborne = s.airborne, s.boarding
+	return s.failure(s.boarding.land(ctx, s.client))
+}
+
+// flush waits until Kafka has taken every record.
+func (s *session) flush(ctx context.Context) error {
+	if err := s.changeFlights(ctx); err != nil {
 		return err
 	}
-	s.records.reset()
-	s.stamp = time.Time{}
-	return nil
+	return s.changeFlights(ctx)
 }
 
 // Commit implements [engine.Session].
@@ -98,9 +117,9 @@ func (s *session) Commit(ctx context.Context, checkpoint cursor.Checkpoint) erro
 		return s.failure(err)
 	}
 	if s.id != "" {
-		s.client.Produce(ctx, &kgo.Record{Topic: s.checkpointTopic, Key: []byte(s.id), Value: checkpoint.Encode()}, s.promise)
+		s.boarding.produce(ctx, s.client, &kgo.Record{Topic: s.checkpointTopic, Key: []byte(s.id), Value: checkpoint.Encode()})
 	}
-	if err := s.Flush(ctx); err != nil {
+	if err := s.flush(ctx); err != nil {
 		return err
 	}
 	s.sending = false

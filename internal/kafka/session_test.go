@@ -4,11 +4,11 @@ import (
 	"context"
 	"testing"
 
-	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/outboxrelay/outbox-relay/internal/cursor"
+	"github.com/outboxrelay/outbox-relay/internal/engine"
 )
 
 func TestACommitUnderACancelledContextNeverSucceeds(t *testing.T) {
@@ -18,8 +18,7 @@ func TestACommitUnderACancelledContextNeverSucceeds(t *testing.T) {
 	cancel()
 	// The client's own answer is a race, and it never dials.
 	for range 300 {
-		s := &session{broker: broker, timeout: silenceLimit, records: newRecordBuilder(uuid.Nil), topics: map[string]*topic{}}
-		s.promise = s.watch.promise
+		s := broker.newSession(t.Context(), engine.Producer{Timeout: silenceLimit})
 		s.client, err = broker.newClient(t.Context())
 		require.NoError(t, err)
 		require.NoError(t, s.Send(cancelled, []cursor.Event{{Topic: "t"}}))

@@ -32,10 +32,7 @@ type rejection struct {
 	keyless bool
 }
 
-func (w *watch) promise(r *kgo.Record, err error) {
-	if err == nil {
-		return
-	}
+func (w *watch) reject(r *kgo.Record, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.cause == nil {

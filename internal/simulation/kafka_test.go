@@ -87,11 +87,11 @@ type session struct {
 	epoch    int
 	timeout  time.Duration
 
-	buffered [][]cursor.Event
-	open     []cursor.Event
-	began    time.Time
-	answered time.Time
-	verdicts map[string]verdict
+	buffered, dispatched [][]cursor.Event
+	open                 []cursor.Event
+	began                time.Time
+	answered             time.Time
+	verdicts             map[string]verdict
 }
 
 // verdict is a topic's rule when the session last asked.
@@ -183,10 +183,25 @@ func (s *session) Send(_ context.Context, events []cursor.Event) error {
 	return nil
 }
 
-// Flush is the last moment at which the client may read the events' memory.
-func (s *session) Flush(ctx context.Context) error {
-	events := slices.Concat(s.buffered...)
-	if s.buffered = nil; len(events) == 0 {
+// Dispatch reads the events' memory as late as the client may: those of the last Dispatch.
+func (s *session) Dispatch(ctx context.Context) error {
+	if s.identity == uuid.Nil {
+		return s.flush(ctx)
+	}
+	due := s.dispatched
+	s.dispatched, s.buffered = s.buffered, nil
+	return s.write(ctx, due)
+}
+
+func (s *session) flush(ctx context.Context) error {
+	due := append(s.dispatched, s.buffered...)
+	s.dispatched, s.buffered = nil, nil
+	return s.write(ctx, due)
+}
+
+func (s *session) write(ctx context.Context, sent [][]cursor.Event) error {
+	events := slices.Concat(sent...)
+	if len(events) == 0 {
 		return nil
 	}
 	s.mu.Lock()
@@ -220,7 +235,7 @@ func (s *session) Flush(ctx context.Context) error {
 }
 
 func (s *session) Commit(ctx context.Context, checkpoint cursor.Checkpoint) error {
-	if err := s.Flush(ctx); err != nil {
+	if err := s.flush(ctx); err != nil {
 		return err
 	}
 	return s.ask(ctx, request{name: "Commit", writes: true}, func() error {

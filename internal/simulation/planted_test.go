@@ -87,7 +87,7 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 type noFencing struct{ *session }
 
 func (s noFencing) Commit(ctx context.Context, checkpoint cursor.Checkpoint) error {
-	if err := s.Flush(ctx); err != nil {
+	if err := s.flush(ctx); err != nil {
 		return err
 	}
 	// It tries again under whatever epoch Kafka has now.
@@ -123,14 +123,14 @@ func (s noMarkCheck) LastCheckpoint(ctx context.Context) (*cursor.Checkpoint, er
 
 type failedSendIgnored struct{ *session }
 
-func (s failedSendIgnored) Flush(ctx context.Context) error {
-	_ = s.session.Flush(ctx)
+func (s failedSendIgnored) Dispatch(ctx context.Context) error {
+	_ = s.session.Dispatch(ctx)
 	return nil
 }
 
 type flushDoesNotWait struct{ *session }
 
-func (flushDoesNotWait) Flush(context.Context) error { return nil }
+func (flushDoesNotWait) Dispatch(context.Context) error { return nil }
 
 type outageRefuses struct {
 	*session
