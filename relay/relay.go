@@ -24,7 +24,7 @@ import (
 )
 
 // readLimits bound one read, and so the relay's memory.
-var readLimits = cursor.Limits{Rows: 6144, Bytes: 2 << 20}
+var readLimits = cursor.Limits{Rows: 4096, Bytes: 2 << 20}
 
 // backlogs is global because memory is: many relays that drain at once each read less.
 var backlogs engine.Backlogs

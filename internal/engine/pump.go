@@ -19,17 +19,12 @@ const (
 
 // flow is the state of the loop between two steps.
 type flow struct {
-	ahead      chan readResult // the next batch of a backlog, if it is being read
-	inFlight   func()          // recycles the last batch, which Kafka may not have taken yet
-	idle       bool            // the last read found nothing
-	draining   bool            // the last read left rows out
+	ahead      *readAhead // nil unless a backlog is being read
+	inFlight   func()     // recycles the last batch, which Kafka may not have taken yet
+	idle       bool       // the last read found nothing
+	draining   bool       // the last read left rows out
 	lastEvent  time.Time
 	lastCommit time.Time
-}
-
-type readResult struct {
-	batch *batch
-	err   error
 }
 
 // pump is the relay's loop. It ends cleanly once stop is done.
@@ -67,13 +62,10 @@ func (t *term) step(ctx context.Context) error {
 	if t.flow.idle = len(next.transactions) == 0 && !next.more; !t.flow.idle {
 		t.flow.lastEvent = time.Now()
 	}
-	if t.setDraining(next.more); next.more {
-		ahead := make(chan readResult, 1)
-		t.flow.ahead = ahead
-		t.tasks.Go(func() {
-			batch, err := t.reader.read(ctx)
-			ahead <- readResult{batch, err}
-		})
+	if t.setDraining(next.more); !next.more {
+		t.flow.ahead = nil
+	} else if t.flow.ahead == nil {
+		t.flow.ahead = t.readAhead(ctx)
 	}
 	if err := t.publish(ctx, next); err != nil {
 		return err
@@ -102,10 +94,8 @@ func (t *term) step(ctx context.Context) error {
 // nextBatch returns nil if an idle poll found nothing. When the relay has
 // caught up it does not read ahead: a read just before the send is fresher.
 func (t *term) nextBatch(ctx context.Context) (*batch, error) {
-	if ahead := t.flow.ahead; ahead != nil {
-		t.flow.ahead = nil
-		result := <-ahead
-		return result.batch, result.err
+	if t.flow.ahead != nil {
+		return t.flow.ahead.next()
 	}
 	if t.flow.idle {
 		sleep(ctx, min(max(time.Since(t.flow.lastEvent)/16, minPoll), maxPoll))
@@ -123,7 +113,7 @@ func (t *term) hold(ctx context.Context, activity, why string) error {
 	}
 	if t.flow.ahead != nil {
 		// Its rows could be erased before the relay goes on.
-		<-t.flow.ahead
+		t.flow.ahead.discard()
 		t.flow.ahead, t.reader = nil, t.newReader()
 		t.setDraining(false)
 	}
