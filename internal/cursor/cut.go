@@ -5,44 +5,48 @@ import (
 	"slices"
 )
 
-// Group sorts rows, given in id order, into transactions in the order of their highest ids.
+// Group sorts rows, given in id order, into transactions in the order of their highest ids. It does so in place.
 func Group(rows []Event) []Transaction {
+	runs := 0
+	for i := range rows {
+		if i == 0 || rows[i].Tx != rows[i-1].Tx {
+			runs++
+		}
+	}
 	// Seen from the end, a transaction first shows with its highest id.
-	transactions := make([]Transaction, 0, len(rows))
-	index := make(map[Tx]int32, len(rows))
-	owners := make([]int32, len(rows))
-	interleaved := false
+	transactions := make([]Transaction, 0, runs)
+	index := make(map[Tx]int32, runs)
+	places := make([]int32, len(rows)) // first each row's transaction, then where the row belongs
 	for i := len(rows) - 1; i >= 0; i-- {
 		row := &rows[i]
 		if i+1 < len(rows) && rows[i+1].Tx == row.Tx {
-			owners[i] = owners[i+1]
+			places[i] = places[i+1]
 		} else if owner, seen := index[row.Tx]; seen {
-			owners[i], interleaved = owner, true
+			places[i] = owner
 		} else {
-			owners[i] = int32(len(transactions))
-			index[row.Tx] = owners[i]
+			places[i] = int32(len(transactions))
+			index[row.Tx] = places[i]
 			transactions = append(transactions, Transaction{Span: Span{Tx: row.Tx, LastID: row.ID}})
 		}
-		transactions[owners[i]].Events++
-		transactions[owners[i]].Bytes += int64(row.Size)
+		transactions[places[i]].Events++
+		transactions[places[i]].Bytes += int64(row.Size)
 	}
 
-	grouped := rows
-	if interleaved {
-		grouped = make([]Event, len(rows))
-	}
-	end := int64(len(rows))
+	next := make([]int32, len(transactions)) // the place of each transaction's next row
+	end := int32(len(rows))
 	for i := range transactions {
-		t := &transactions[i]
-		t.Rows = grouped[end-t.Events : end : end]
-		end -= t.Events
-		if interleaved {
-			t.Rows = t.Rows[:0]
-		}
+		next[i] = end - int32(transactions[i].Events)
+		transactions[i].Rows, end = rows[next[i]:end:end], next[i]
 	}
-	for i := 0; interleaved && i < len(rows); i++ {
-		t := &transactions[owners[i]]
-		t.Rows = append(t.Rows, rows[i])
+	for i, owner := range places {
+		places[i] = next[owner]
+		next[owner]++
+	}
+	for i := range rows {
+		for to := places[i]; int(to) != i; to = places[i] {
+			rows[i], rows[to] = rows[to], rows[i]
+			places[i], places[to] = places[to], to
+		}
 	}
 	slices.Reverse(transactions)
 	return transactions

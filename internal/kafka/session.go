@@ -58,8 +58,7 @@ func (s *session) begin() error {
 	if s.sending {
 		return nil
 	}
-	if s.watch.endedInDoubt.Load() {
-		// With transaction version 1, a copy of that request that arrives late would end this transaction in its middle.
+	if s.watch.InDoubt() {
 		return fmt.Errorf("%w: an EndTxn request was sent twice", engine.ErrRestart)
 	}
 	s.sending = true

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/outboxrelay/outbox-relay/internal/endtxn"
 	"github.com/outboxrelay/outbox-relay/internal/engine"
 )
 
@@ -16,8 +16,8 @@ const silenceLimit = 10 * time.Second
 
 // watch follows a session's transactions from the client's goroutines: their records' fates, and their time.
 type watch struct {
-	endedInDoubt atomic.Bool  // an EndTxn failed in transport
-	lastAnswer   atomic.Int64 // when Kafka last took a batch, or its throttling ends, in Unix nanoseconds
+	endtxn.Watch
+	lastAnswer atomic.Int64 // when Kafka last took a batch, or its throttling ends, in Unix nanoseconds
 
 	mu       sync.Mutex
 	timer    *time.Timer
@@ -108,11 +108,4 @@ func (w *watch) OnBrokerThrottle(_ kgo.BrokerMetadata, delay time.Duration, _ bo
 
 func (w *watch) answered(quietFor time.Duration) {
 	w.lastAnswer.Store(max(w.lastAnswer.Load(), time.Now().Add(quietFor).UnixNano()))
-}
-
-// OnBrokerE2E implements [kgo.HookBrokerE2E]. The client resends a failed EndTxn without telling its caller.
-func (w *watch) OnBrokerE2E(_ kgo.BrokerMetadata, key int16, e2e kgo.BrokerE2E) {
-	if key == kmsg.EndTxn.Int16() && e2e.Err() != nil {
-		w.endedInDoubt.Store(true)
-	}
 }
