@@ -45,12 +45,12 @@ func (l *lab) sweepAll(ctx context.Context) error {
 	l.section = "sweep"
 	var bestSmall float64
 	err := l.eachSide([]*side{debeziumAtLeastOnce, debeziumExactlyOnce}, func(s *side) error {
-		small, smallErr := l.sweepDrain(ctx, s, smallEvents, compressions, pollIntervals(10, 50, 250), batchSizes(2048, 8192, 32768), lingers)
+		small, smallErr := l.sweepDrain(ctx, s, smallEvents, compressions, pollIntervals(2, 10, 50), batchSizes(1024, 2048, 8192), lingers)
 		if s == debeziumAtLeastOnce {
 			bestSmall = small
 		}
-		_, mediumErr := l.sweepDrain(ctx, s, mediumEvents, compressions[:2], batchSizes(2048, 8192), lingers)
-		_, largeErr := l.sweepDrain(ctx, s, largeEvents, compressions[:2], batchSizes(128, 512), lingers)
+		_, mediumErr := l.sweepDrain(ctx, s, mediumEvents, compressions[:2], pollIntervals(5, 50), batchSizes(2048, 8192), lingers)
+		_, largeErr := l.sweepDrain(ctx, s, largeEvents, compressions[:2], pollIntervals(5, 50), batchSizes(128, 512), lingers)
 		return errors.Join(smallErr, mediumErr, largeErr,
 			l.sweepLatency(ctx, s, pollIntervals(1, 2, 5, 10), values(producerSetting+"linger.ms", 0, 2)),
 			l.sweepLiveCost(ctx, s, pollIntervals(10, 50, 100)))

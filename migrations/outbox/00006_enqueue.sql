@@ -58,6 +58,9 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
+CREATE FUNCTION outbox.content_digest(key bytea, payload bytea) RETURNS bytea LANGUAGE sql IMMUTABLE
+RETURN sha256(coalesce(sha256(key), '') || '\x00'::bytea || coalesce(sha256(payload), ''));
+
 -- Remembers an idempotency key. Returns false if it is known, with the same content.
 -- +goose StatementBegin
 CREATE FUNCTION outbox.claim_key(event_topic text, event_key text, content bytea, deliver_at timestamptz) RETURNS boolean
@@ -133,8 +136,7 @@ BEGIN
         END IF;
 
         IF idempotency_key IS NOT NULL THEN
-            IF NOT outbox.claim_key(topic, idempotency_key,
-                sha256(coalesce(sha256(key_bytes), '') || '\x00'::bytea || coalesce(sha256(payload), '')), deliver_at) THEN
+            IF NOT outbox.claim_key(topic, idempotency_key, outbox.content_digest(key_bytes, payload), deliver_at) THEN
                 RETURN false;
             END IF;
         END IF;

@@ -189,7 +189,7 @@ BEGIN
             UPDATE outbox.parked_events SET topic = new_topic, partition = new_partition
             WHERE xid = t.xid AND created_at = t.created_at AND topic = old_topic
             RETURNING id, idempotency_key, CASE WHEN idempotency_key IS NOT NULL AND new_topic <> old_topic
-                THEN sha256(coalesce(sha256(key), '') || '\x00'::bytea || coalesce(sha256(payload), '')) END AS digest -- as in enqueue
+                THEN outbox.content_digest(key, payload) END AS digest
         LOOP
             moved := moved + 1;
             IF event.digest IS NOT NULL THEN
