@@ -1,4 +1,4 @@
-MODULES := . integration examples bench
+PACKAGES := ./... ./integration/... ./examples/... ./bench/...
 export RELAY_BIN := $(CURDIR)/bin/relay
 export CGO_ENABLED ?= 0
 
@@ -13,11 +13,11 @@ bin/servers:
 
 # Every test, on one shared Postgres and Kafka. ARGS go to go test.
 test: build bin/servers
-	bin/servers run -- go test -count=1 -timeout=15m -parallel=4 $(ARGS) $(MODULES:%=./%/...)
+	bin/servers run -- go test -count=1 -timeout=15m -parallel=4 $(ARGS) $(PACKAGES)
 
 lint:
-	go vet $(MODULES:%=./%/...)
-	golangci-lint run $(MODULES:%=./%/...)
+	go vet $(PACKAGES)
+	golangci-lint run $(PACKAGES)
 
 # A Postgres and a Kafka in the background: eval "$(make -s up)".
 up: bin/servers

@@ -13,6 +13,9 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // controlSocket is where the background process of `up` listens. It tells each
@@ -64,6 +67,11 @@ func serve(ctx context.Context) error {
 		return err
 	}
 	defer p.close()
+	if p.kafka.stop != nil { // the broker is ours
+		if err := createFirstTopic(ctx, p.kafka.address); err != nil {
+			return err
+		}
+	}
 	if err := os.Remove(controlSocket); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -92,6 +100,17 @@ func serve(ctx context.Context) error {
 		conn.Close()
 	}
 	return nil
+}
+
+// createFirstTopic gives a newcomer somewhere to publish: the broker creates no topics by itself.
+func createFirstTopic(ctx context.Context, seeds string) error {
+	admin, err := kadm.NewOptClient(kgo.SeedBrokers(strings.Split(seeds, ",")...))
+	if err != nil {
+		return err
+	}
+	defer admin.Close()
+	_, err = admin.CreateTopic(ctx, 3, -1, nil, "orders")
+	return err
 }
 
 func down() error {
