@@ -26,9 +26,7 @@ func command(t *testing.T, db *rig.Database, args ...string) rig.Result {
 
 func succeed(t *testing.T, db *rig.Database, args ...string) string {
 	t.Helper()
-	result := command(t, db, args...)
-	require.Zero(t, result.ExitCode, result.Stderr)
-	return result.Stdout
+	return rig.Succeed(t, rig.Env(db.URL, nil), args...)
 }
 
 func pendingKeys(db *rig.Database) []string {

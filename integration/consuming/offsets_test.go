@@ -23,12 +23,6 @@ func (b *bed) offsetsAt(offset int64) kadm.Offsets {
 	return offsets
 }
 
-// expire does what retention does to partition 0.
-func (b *bed) expire(before int64) {
-	deleted, err := b.kafka.Admin.DeleteRecords(b.t.Context(), b.offsetsAt(before))
-	require.NoError(b.t, errors.Join(err, deleted.Error()))
-}
-
 func (b *bed) recreateTopic(partitions int) {
 	_, err := b.kafka.Admin.DeleteTopic(b.t.Context(), b.topic)
 	require.NoError(b.t, err)
@@ -47,14 +41,14 @@ func TestRetentionIsAnErrorOnlyIfItTookUnreadRecords(t *testing.T) {
 	m := b.consume(apply)
 	m.awaitCounts(dedupe.Commit{Handled: 5})
 	m.stop()
-	b.expire(6)
+	b.kafka.DeleteRecords(b.topic, 6)
 	b.send(b.records(5, 10)...)
 	m = b.consume(apply)
 	b.requireOnce(10)
 	m.stop()
 
 	b.send(b.records(10, 20)...)
-	b.expire(15)
+	b.kafka.DeleteRecords(b.topic, 15)
 	err := b.consume(apply).wait()
 	require.ErrorIs(t, err, dedupe.ErrOffsetOutOfRange)
 	require.ErrorContains(t, err, "it is 11, and the log runs from 15 to 21")

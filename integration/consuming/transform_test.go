@@ -209,14 +209,14 @@ func TestTransformStopsAtAGapOrARecreatedTopic(t *testing.T) {
 	m := b.transform(copyTo(output))
 	b.awaitNoLag()
 	m.stop()
-	b.expire(6) // Only what was read, and its marker.
+	b.kafka.DeleteRecords(b.topic, 6) // Only what was read, and its marker.
 	b.send(b.records(5, 10)...)
 	m = b.transform(copyTo(output))
 	b.requireCopies(10, output)
 	m.stop()
 
 	b.send(b.records(10, 20)...)
-	b.expire(15)
+	b.kafka.DeleteRecords(b.topic, 15)
 	require.ErrorIs(t, b.transform(copyTo(output)).wait(), dedupe.ErrOffsetOutOfRange)
 
 	b.cfg.Group += "-second"

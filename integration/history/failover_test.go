@@ -28,7 +28,7 @@ func startStandby(t *testing.T, primary *servers.Postgres, synchronous bool) *se
 
 func (s *scene) awaitStandby() {
 	s.t.Helper()
-	s.await("the standby to catch up", "SELECT replay_lsn >= $1::text::pg_lsn FROM pg_stat_replication",
+	s.DB.Await("the standby to catch up", "SELECT replay_lsn >= $1::text::pg_lsn FROM pg_stat_replication",
 		rig.Value[string](s.DB, "SELECT pg_current_wal_flush_lsn()::text"))
 }
 
@@ -57,7 +57,7 @@ func TestPromotionOfASynchronousStandby(t *testing.T) {
 	require.NoError(t, err)
 	stop := s.Start(3)
 	published := s.lastRelayedID()
-	s.await("events to flow", "SELECT last_id > $1 FROM outbox.state", published)
+	s.DB.Await("events to flow", "SELECT last_id > $1 FROM outbox.state", published)
 	primary.Kill()
 	stop()
 
@@ -86,7 +86,7 @@ func TestPromotionOfALaggingStandby(t *testing.T) {
 	address := rig.StartProxy(t, primary.Addr())
 	relay := s.relay("RELAY_DATABASE_URL=" + s.DB.Via(address.Addr()))
 	s.Commit("doomed", doomed)
-	s.awaitMirror()
+	s.DB.AwaitMirror()
 	lostUpTo := s.lastRelayedID()
 	primary.Kill()
 
@@ -114,7 +114,7 @@ func TestPromotionHiddenBehindPgBouncer(t *testing.T) {
 	require.NoError(t, standby.Promote(t.Context()))
 
 	s.Commit("doomed", doomed)
-	s.awaitMirror()
+	s.DB.AwaitMirror()
 	lostUpTo := s.lastRelayedID()
 	s.moveTo(standby)
 	s.reuseIDs(lostUpTo)
@@ -147,10 +147,10 @@ func TestPointInTimeRestore(t *testing.T) {
 	release()
 	require.NoError(t, open.Commit(t.Context()))
 	s.Commit("doomed", doomed)
-	s.awaitMirror()
+	s.DB.AwaitMirror()
 	lostUpTo := s.lastRelayedID()
 	require.Zero(t, relay.Stop())
-	s.await("the archive", "SELECT last_archived_wal >= $1 FROM pg_stat_archiver",
+	s.DB.Await("the archive", "SELECT last_archived_wal >= $1 FROM pg_stat_archiver",
 		rig.Value[string](s.DB, "SELECT pg_walfile_name(pg_switch_wal())"))
 
 	require.NoError(t, restored.Configure(map[string]string{"restore_command": "cp " + primary.Dir() + "/%f %p",
@@ -158,7 +158,7 @@ func TestPointInTimeRestore(t *testing.T) {
 	require.NoError(t, restored.AppendFile("recovery.signal", ""))
 	require.NoError(t, restored.Start(t.Context()))
 	s.moveTo(restored)
-	s.await("the end of recovery", "NOT pg_is_in_recovery()")
+	s.DB.Await("the end of recovery", "NOT pg_is_in_recovery()")
 	s.reuseIDs(lostUpTo)
 	s.requireRewritten(s.relay(), doomed+5, repeats)
 }

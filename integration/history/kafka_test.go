@@ -96,7 +96,7 @@ func lossAfterRetention(s *scene, backUp, restore func()) {
 	backUp()
 	// These are gone for good, so the ledger is not told of them.
 	s.DB.Exec("SELECT outbox.enqueue($1, 'key'::text, 'expired'::text)", s.Topics[0])
-	s.await("retention to pass the events", "NOT EXISTS (SELECT FROM outbox.events)")
+	s.DB.Await("retention to pass the events", "NOT EXISTS (SELECT FROM outbox.events)")
 	s.DB.Exec("SELECT outbox.configure(retention_paused => true)")
 	s.publish()
 	require.Zero(s.t, relay.Stop())
@@ -116,7 +116,7 @@ func lossAfterADiscard(s *scene, backUp, restore func()) {
 	backUp()
 	refused := s.kafka.TopicName()
 	s.DB.Exec("SELECT outbox.enqueue($1, 'key'::text, 'a mistake'::text)", refused)
-	s.await("the parking", "EXISTS (SELECT FROM outbox.parked)")
+	s.DB.Await("the parking", "EXISTS (SELECT FROM outbox.parked)")
 	s.command("parked", "discard", "--all")
 	require.Zero(s.t, relay.Stop())
 	restore()

@@ -119,9 +119,9 @@ func TestRestoreKeepsParkedAndScheduledEventsAndIdempotencyKeys(t *testing.T) {
 	s.DB.Exec("SELECT outbox.enqueue($1, 'k'::text, 'behind'::text)", missing)
 	s.DB.Exec("UPDATE outbox.scheduled SET deliver_at = now()")
 	s.relay()
-	s.await("all three to be parked", "SELECT parked_events = 3 FROM outbox.status")
+	s.DB.Await("all three to be parked", "SELECT parked_events = 3 FROM outbox.status")
 	s.kafka.CreateTopic(missing, 1)
-	s.await("the release", "SELECT parked_events = 0 FROM outbox.status")
+	s.DB.Await("the release", "SELECT parked_events = 0 FROM outbox.status")
 	s.requireExactlyOnce()
 	require.Equal(t, []string{"parked", "behind", "scheduled"}, rig.Values(s.kafka.Collect(missing).Drain()))
 }
@@ -149,7 +149,7 @@ func TestRestoredXidsAreUsedAgain(t *testing.T) {
 	before := s.DB.Int(collisions)
 
 	relay := s.relay()
-	s.awaitMirror()
+	s.DB.AwaitMirror()
 	require.NoError(t, twin.Commit(t.Context()))
 	for s.DB.Int("SELECT txid_current()") <= last {
 		s.Run(2, 30)
@@ -172,7 +172,7 @@ func TestRestoreOfAnOlderDump(t *testing.T) {
 	backup, repeats := s.dump(), s.queued()
 	relay := s.relay()
 	s.Commit("doomed", doomed)
-	s.awaitMirror()
+	s.DB.AwaitMirror()
 	require.Zero(t, relay.Stop())
 
 	s.DB = backup.restore(youngCluster(t))
@@ -188,7 +188,7 @@ func TestRestoreInPlaceUnderARunningRelay(t *testing.T) {
 	backup, repeats := s.dump(), s.queued()
 	relay := s.relay()
 	s.Commit("doomed", doomed)
-	s.awaitMirror()
+	s.DB.AwaitMirror()
 
 	admin := rig.Connect(t, pg.URL("postgres"))
 	admin.Exec("DROP DATABASE " + s.DB.Name + " WITH (FORCE)")

@@ -36,26 +36,16 @@ func (s *scene) env(extra ...string) []string { return rig.Env(s.DB.URL, s.kafka
 
 func (s *scene) relay(extra ...string) *rig.Relay { return rig.StartRelay(s.t, s.env(extra...)) }
 
-func (s *scene) await(what, condition string, args ...any) {
-	s.t.Helper()
-	rig.Eventually(s.t, what, func() bool { return rig.Value[bool](s.DB, "SELECT ("+condition+") IS TRUE", args...) })
-}
-
 // queued counts the events that the database does not know to be published or parked.
 func (s *scene) queued() int {
 	return s.DB.Int("SELECT count(*) FROM outbox.pending WHERE state = 'queued'")
-}
-
-func (s *scene) awaitMirror() {
-	s.t.Helper()
-	rig.Eventually(s.t, "the database to record all events as published", func() bool { return s.queued() == 0 })
 }
 
 // publish commits some transactions, and waits until a running relay has recorded them.
 func (s *scene) publish() {
 	s.t.Helper()
 	s.Run(2, 20)
-	s.awaitMirror()
+	s.DB.AwaitMirror()
 }
 
 // awaitKafka waits until the topics hold as many events as the database has committed.
@@ -117,7 +107,7 @@ func (s *scene) requireExactlyOnce() {
 // openLateAndCommit shows that the relay judges this server's xids rightly.
 func (s *scene) openLateAndCommit() {
 	require.NoError(s.t, s.openLate().Commit(s.t.Context()))
-	s.awaitMirror()
+	s.DB.AwaitMirror()
 }
 
 // requireRewritten requires what holds after a history has lost commits: the relay says
@@ -159,9 +149,7 @@ func requireStop(t *testing.T, relay *rig.Relay, parts ...string) {
 
 func (s *scene) command(args ...string) string {
 	s.t.Helper()
-	result := rig.Run(s.t, s.env(), args...)
-	require.Zero(s.t, result.ExitCode, result.Stdout+result.Stderr)
-	return result.Stdout
+	return rig.Succeed(s.t, s.env(), args...)
 }
 
 func tool(t *testing.T, pg *servers.Postgres, name string, args ...string) {

@@ -51,8 +51,8 @@ func takeTour(t *testing.T, s setting) {
 	standby.WaitLog("msg=leading")
 	tour.write()
 	stop()
-	tour.await("retention to empty the ring", "NOT EXISTS (SELECT FROM outbox.events)")
-	tour.await("the parking history to go", "NOT EXISTS (SELECT FROM outbox.unparked_transactions)")
+	tour.admin.Await("retention to empty the ring", "NOT EXISTS (SELECT FROM outbox.events)")
+	tour.admin.Await("the parking history to go", "NOT EXISTS (SELECT FROM outbox.unparked_transactions)")
 	tour.write()
 	tour.workload.Verify(tour.kafka)
 
@@ -78,36 +78,29 @@ func (tour tour) park() {
 	require.True(tour.t, enqueue("'keyed'::text, idempotency_key => 'once'"))
 	require.False(tour.t, enqueue("'keyed'::text, idempotency_key => 'once'"))
 	require.True(tour.t, enqueue("'scheduled'::text, deliver_at => clock_timestamp() + '200 ms'"))
-	tour.await("the parking", "SELECT count(*) = 3 FROM outbox.parked")
+	tour.admin.Await("the parking", "SELECT count(*) = 3 FROM outbox.parked")
 	require.Equal(tour.t, 3, tour.workload.DB.Int("SELECT count(*) FROM outbox.pending WHERE state = 'parked'", pgx.QueryExecModeExec))
 
 	require.Contains(tour.t, tour.command(tour.relay, "parked", "list"), missing)
 	tour.command(tour.operator, "parked", "discard", strconv.Itoa(tour.admin.Int("SELECT min(id) FROM outbox.parked")))
 	tour.kafka.CreateTopic(missing, 1)
 	tour.command(tour.operator, "parked", "retry")
-	tour.await("the release", "NOT EXISTS (SELECT FROM outbox.parked)")
+	tour.admin.Await("the release", "NOT EXISTS (SELECT FROM outbox.parked)")
 	require.Equal(tour.t, []string{"keyed", "scheduled"}, rig.Values(tour.kafka.Collect(missing).Drain()))
 }
 
 func (tour tour) inspect() {
-	tour.await("the backlog to go", "SELECT backlog = 0 FROM outbox.status")
+	tour.admin.Await("the backlog to go", "SELECT backlog = 0 FROM outbox.status")
 	for _, looks := range []string{"status", "doctor", "verify"} {
 		tour.command(tour.relay, looks)
 	}
 	tour.command(tour.operator, "replay", "--all", "--dry-run")
 	tour.command(tour.operator, "pause")
-	tour.await("the pause", "SELECT activity = 'paused' FROM outbox.status")
+	tour.admin.Await("the pause", "SELECT activity = 'paused' FROM outbox.status")
 	tour.command(tour.operator, "resume")
 }
 
 func (tour tour) command(url string, args ...string) string {
 	tour.t.Helper()
-	result := rig.Run(tour.t, rig.Env(url, tour.kafka.Seeds), args...)
-	require.Zero(tour.t, result.ExitCode, "relay %v:\n%s%s", args, result.Stdout, result.Stderr)
-	return result.Stdout
-}
-
-func (tour tour) await(what, condition string) {
-	tour.t.Helper()
-	rig.Eventually(tour.t, what, func() bool { return rig.Value[bool](tour.admin, "SELECT ("+condition+") IS TRUE") })
+	return rig.Succeed(tour.t, rig.Env(url, tour.kafka.Seeds), args...)
 }

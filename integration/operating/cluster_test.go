@@ -186,7 +186,7 @@ func brokerDown(s *site, cluster *servers.Kafka) {
 	s.eventually("transaction-log", "warning", "out of sync")
 	s.eventually("checkpoint-topic", "warning", "out of sync")
 
-	s.configureTopic("__transaction_state", "min.insync.replicas", "3")
+	s.kafka.ConfigureTopic("__transaction_state", "min.insync.replicas", "3")
 	s.eventually("transaction-log", "fault", "too few replicas", "--wait", "1s")
 	s.eventually("transactions", "fault", "no coordinator", "--wait", "1s")
 }

@@ -102,8 +102,8 @@ func TestDoctorFindsFaultsInKafka(t *testing.T) {
 	s.settle()
 	relay.Stop()
 	s.deleteTopic(deleted)
-	s.configureTopic(s.checkpointTopic(), "cleanup.policy", "compact,delete")
-	s.deleteRecords(s.checkpointTopic(), -1)
+	s.kafka.ConfigureTopic(s.checkpointTopic(), "cleanup.policy", "compact,delete")
+	s.kafka.DeleteRecords(s.checkpointTopic(), -1)
 
 	found := s.examine(1, "--topic", missing, "--transaction-timeout", "16m")
 	found.require("transaction-timeout", "warning", "above the brokers' maximum of 15m0s")

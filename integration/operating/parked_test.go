@@ -61,7 +61,7 @@ func TestParkedListShowAndRetry(t *testing.T) {
 
 	// The same records, but for one that has overtaken a parked event of its key.
 	records := s.records(good)
-	s.deleteRecords(good, -1)
+	s.kafka.DeleteRecords(good, -1)
 	s.produce(records[0], records[2], records[1])
 	require.Equal(t, map[verify.Verdict][]int64{verify.Reordered: {1}}, verdicts(ask[verify.Report](s, 1, "verify")))
 }

@@ -76,7 +76,7 @@ func TestDedupeAppliesOnlyTheReplayedEventsThatItMissed(t *testing.T) {
 	s.enqueue(topic+" k missed", topic+" k seen")
 	s.startRelay()
 	s.settle()
-	s.deleteRecords(topic, 1)
+	s.kafka.DeleteRecords(topic, 1)
 	s.run(0, "replay", "--all")
 	s.enqueue(topic + " k last")
 

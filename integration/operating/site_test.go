@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/outboxrelay/outbox-relay/integration/rig"
@@ -98,26 +97,6 @@ func (s *site) produce(records ...*kgo.Record) {
 		duplicate := &kgo.Record{Topic: r.Topic, Partition: r.Partition, Key: r.Key, Value: r.Value, Headers: r.Headers}
 		require.NoError(s.t, client.ProduceSync(s.t.Context(), duplicate).FirstErr())
 	}
-}
-
-// deleteRecords removes the records of a topic's first partition below an offset, or all for -1.
-func (s *site) deleteRecords(topic string, below int64) {
-	s.t.Helper()
-	deleted, err := s.kafka.Admin.DeleteRecords(s.t.Context(), kadm.Offsets{topic: {0: {Topic: topic, At: below}}})
-	require.NoError(s.t, err)
-	require.NoError(s.t, deleted[topic][0].Err)
-}
-
-// configureTopic sets one setting, and waits until a broker reports it.
-func (s *site) configureTopic(topic, name, value string) {
-	s.t.Helper()
-	altered, err := s.kafka.Admin.AlterTopicConfigs(s.t.Context(), []kadm.AlterConfig{{Name: name, Value: &value}}, topic)
-	require.NoError(s.t, err)
-	require.NoError(s.t, altered[0].Err)
-	rig.Eventually(s.t, name+"="+value, func() bool {
-		described, err := s.kafka.Admin.DescribeTopicConfigs(s.t.Context(), topic)
-		return err == nil && slices.ContainsFunc(described[0].Configs, func(c kadm.Config) bool { return c.Key == name && c.MaybeValue() == value })
-	})
 }
 
 func (s *site) deleteTopic(topic string) {

@@ -136,7 +136,7 @@ func TestJSONFieldsAreAContract(t *testing.T) {
 	s.enqueue(topic + " k lost")
 	s.startRelay()
 	s.settle()
-	s.deleteRecords(topic, -1)
+	s.kafka.DeleteRecords(topic, -1)
 
 	const status = "name leader activity fault paused retention_paused last_relayed_id mirrored_at backlog backlog_is_estimate oldest_pending_seconds " +
 		"parked_transactions parked_events oldest_parked_seconds scheduled scheduled_is_estimate fencings_last_hour forks forked_at disk_bytes"

@@ -35,7 +35,7 @@ func TestVerifyFindsEachPlantedFault(t *testing.T) {
 		{name: "untouched", want: outcome{}},
 		{name: "copied in order", rewrite: func(r []*kgo.Record) []*kgo.Record { return r }, want: outcome{}},
 		{name: "one is missing", rewrite: func(r []*kgo.Record) []*kgo.Record { return []*kgo.Record{r[0], r[2], r[3]} }, want: outcome{verify.Lost: {2}}},
-		{name: "deleted before its time", then: func(topic string) { s.deleteRecords(topic, 1) }, want: outcome{verify.Lost: {1}}},
+		{name: "deleted before its time", then: func(topic string) { s.kafka.DeleteRecords(topic, 1) }, want: outcome{verify.Lost: {1}}},
 		{name: "the topic is gone", then: s.deleteTopic, want: outcome{verify.Lost: {1, 2, 3, 4}}},
 		{name: "sent again", then: func(topic string) { s.produce(s.records(topic)[1]) }, want: outcome{verify.Repeated: {2}}},
 		{name: "payload, key, header and null for empty", want: outcome{verify.Altered: {1, 2, 3, 4}}, rewrite: func(r []*kgo.Record) []*kgo.Record {
@@ -51,7 +51,7 @@ func TestVerifyFindsEachPlantedFault(t *testing.T) {
 			rewrite: func(r []*kgo.Record) []*kgo.Record { return []*kgo.Record{r[3], r[0], r[1], r[2]} }},
 		{name: "a compacted key's last events are missing", want: outcome{verify.Lost: {3, 4}},
 			rewrite: func(r []*kgo.Record) []*kgo.Record { return r[1:2] },
-			then:    func(topic string) { s.configureTopic(topic, "cleanup.policy", "compact") }},
+			then:    func(topic string) { s.kafka.ConfigureTopic(topic, "cleanup.policy", "compact") }},
 	}
 	topics, before := make([]string, len(cases)), make([]int64, len(cases))
 	for i := range cases {
@@ -67,7 +67,7 @@ func TestVerifyFindsEachPlantedFault(t *testing.T) {
 	for i, c := range cases {
 		if c.rewrite != nil {
 			records := s.records(topics[i])
-			s.deleteRecords(topics[i], -1)
+			s.kafka.DeleteRecords(topics[i], -1)
 			s.produce(c.rewrite(records)...)
 		}
 		if c.then != nil {
@@ -95,7 +95,7 @@ func TestVerifysRemedyRestoresLostEventsInAtLeastOnceModeBehindPgBouncer(t *test
 	s.enqueue(topic+" a 1", topic+" b 2", topic+" c 3")
 	s.startRelay("RELAY_AT_LEAST_ONCE=true")
 	s.settle()
-	s.deleteRecords(topic, 2)
+	s.kafka.DeleteRecords(topic, 2)
 	require.Contains(t, s.run(1, "verify"), "relay replay --from-id 1 --to-id 2")
 	s.run(0, "replay", "--from-id", "1", "--to-id", "2")
 	require.EqualValues(t, 2, ask[verify.Report](s, 0, "verify").Restored)

@@ -63,7 +63,7 @@ func TestAtLeastOnceParksAndKeepsAKeysOrder(t *testing.T) {
 	db.Exec(`SELECT outbox.enqueue($1, 'k', '3')`, topic)
 	rig.StartRelay(t, rig.Env(db.URL, k.Seeds, atLeastOnce))
 	waitParked(t, db, 2)
-	configure(t, k, topic, "max.message.bytes", "100000")
+	k.ConfigureTopic(topic, "max.message.bytes", "100000")
 	waitParked(t, db, 0)
 
 	var firstSightings []byte

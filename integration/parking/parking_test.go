@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/outboxrelay/outbox-relay/integration/rig"
 )
@@ -22,13 +21,6 @@ func parked(db *rig.Database) int { return db.Int(`SELECT count(*) FROM outbox.p
 func waitParked(t *testing.T, db *rig.Database, want int) {
 	t.Helper()
 	rig.Eventually(t, fmt.Sprintf("%d parked transactions", want), func() bool { return parked(db) == want })
-}
-
-func configure(t *testing.T, k *rig.Kafka, topic, name, value string) {
-	t.Helper()
-	results, err := k.Admin.AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: name, Value: &value}}, topic)
-	require.NoError(t, err)
-	require.NoError(t, results[0].Err)
 }
 
 // verifyBesideParking allows only what parking allows: overtaking by other keys.
@@ -56,9 +48,9 @@ func TestARefusedTransactionIsParkedWholeAndHealsByItself(t *testing.T) {
 				require.NoError(t, added.Error())
 			}},
 		"too large": {[]string{"max.message.bytes=2000"}, `$1, 'k', ` + fmt.Sprintf(noise, 500), "too large",
-			func(t *testing.T, k *rig.Kafka, topic string) { configure(t, k, topic, "max.message.bytes", "100000") }},
+			func(_ *testing.T, k *rig.Kafka, topic string) { k.ConfigureTopic(topic, "max.message.bytes", "100000") }},
 		"no key for a compacted topic": {[]string{"cleanup.policy=compact"}, `$1, NULL, 'bad'`, "invalid",
-			func(t *testing.T, k *rig.Kafka, topic string) { configure(t, k, topic, "cleanup.policy", "delete") }},
+			func(_ *testing.T, k *rig.Kafka, topic string) { k.ConfigureTopic(topic, "cleanup.policy", "delete") }},
 	}
 	for name, cause := range causes {
 		t.Run(name, func(t *testing.T) {

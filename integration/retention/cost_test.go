@@ -146,8 +146,8 @@ func TestIdleRelayStaysCheapBesideAnOldSnapshot(t *testing.T) {
 		SELECT now() - n * interval '1 ms', now(), gen_random_uuid(), 1000, $1, convert_to(repeat('x', 1000), 'UTF8')
 		FROM generate_series(1, 4000) AS n`, s.kafka.Topic(1))
 	s.relay(shortRetention)
-	s.await("the chores", "NOT EXISTS (SELECT FROM outbox.idempotency_keys) AND NOT EXISTS (SELECT FROM outbox.scheduled)")
-	s.awaitMirror()
+	s.DB.Await("the chores", "NOT EXISTS (SELECT FROM outbox.idempotency_keys) AND NOT EXISTS (SELECT FROM outbox.scheduled)")
+	s.DB.AwaitMirror()
 
 	read := func() map[string]int {
 		return rig.Value[map[string]int](s.DB, `SELECT json_object_agg(relname, heap_blks_hit + heap_blks_read + coalesce(idx_blks_hit + idx_blks_read, 0))
@@ -157,7 +157,7 @@ func TestIdleRelayStaysCheapBesideAnOldSnapshot(t *testing.T) {
 	var costs map[string]int
 	for range 8 {
 		before := read()
-		s.await("some renewals", "SELECT revision >= $1 FROM outbox.lock_state()", s.DB.Int("SELECT revision FROM outbox.lock_state()")+renewals)
+		s.DB.Await("some renewals", "SELECT revision >= $1 FROM outbox.lock_state()", s.DB.Int("SELECT revision FROM outbox.lock_state()")+renewals)
 		costs = read()
 		for table := range costs {
 			costs[table] -= before[table]
@@ -196,7 +196,7 @@ func TestPendingShowsTheCallersOwnEventsBelowTheCursor(t *testing.T) {
 	own := s.DB.Begin()
 	s.WriteIn(own, "own", 3)
 	s.Commit("later", 1)
-	s.awaitMirror()
+	s.DB.AwaitMirror()
 	var pending int
 	require.NoError(t, own.QueryRow(t.Context(), "SELECT count(*) FROM outbox.pending").Scan(&pending))
 	require.Equal(t, 3, pending)

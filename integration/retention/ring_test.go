@@ -31,7 +31,7 @@ func TestSizeStaysFlatBesideAnOldSnapshot(t *testing.T) {
 	require.Zero(t, relay.Stop())
 
 	const slots = "FROM pg_stat_user_tables WHERE relid IN (SELECT relid FROM pg_partition_tree('outbox.events'))"
-	s.await("the statistics", "SELECT sum(n_tup_ins) >= $1 "+slots, laps*eventsPerLap)
+	s.DB.Await("the statistics", "SELECT sum(n_tup_ins) >= $1 "+slots, laps*eventsPerLap)
 	require.Zero(t, s.DB.Int("SELECT sum(n_tup_upd + n_tup_del)::bigint "+slots), "events were updated or deleted")
 }
 
@@ -55,7 +55,7 @@ func TestRotationBesideWritersAndPgDump(t *testing.T) {
 		s.Run(2, 10)
 		return s.DB.Int("SELECT count(*) FROM outbox.published_slots WHERE slot = 0 AND since < now() - interval '2.5 s'") == 1
 	})
-	s.awaitMirror()
+	s.DB.AwaitMirror()
 	require.True(t, s.keepsUpTo(written))
 	require.NotContains(t, pg.Log(), "AccessExclusiveLock on relation", "a truncation queued for its lock")
 	_, err = io.Copy(io.Discard, output)
@@ -156,13 +156,13 @@ func (s *scene) publishWitness() {
 	s.Commit("witness", 3)
 	writeTo(s.DB, 2)
 	relay := s.relay()
-	s.awaitMirror()
+	s.DB.AwaitMirror()
 	require.Zero(s.t, relay.Stop())
 }
 
 func (s *scene) requireOnlyWitnessGoes() {
 	s.t.Helper()
-	s.await("slot 1 to be emptied", "NOT EXISTS (SELECT FROM outbox.events_1)")
+	s.DB.Await("slot 1 to be emptied", "NOT EXISTS (SELECT FROM outbox.events_1)")
 	require.Positive(s.t, s.DB.Int("SELECT count(*) FROM outbox.events_0"))
 
 	// A row can also land after the slot's clock has started, so the truncation must look for itself.
@@ -183,7 +183,7 @@ func TestPausedRetentionKeepsEverything(t *testing.T) {
 	require.Zero(t, rig.Run(t, env, "pause", "--retention").ExitCode)
 	s.relay(shortRetention)
 	s.Run(2, 20)
-	s.await("a slot to be long overdue", "SELECT min(since) < now() - interval '2.5 s' FROM outbox.published_slots")
+	s.DB.Await("a slot to be long overdue", "SELECT min(since) < now() - interval '2.5 s' FROM outbox.published_slots")
 	s.Run(2, 20)
 	require.Equal(t, s.Verify(s.kafka).Events, s.DB.Int("SELECT count(*) FROM outbox.events"))
 
@@ -201,14 +201,14 @@ func TestExpiredKeysAndParkingHistoryArePruned(t *testing.T) {
 	require.Equal(t, 4500, s.DB.Int(enqueue, topic, "expired-", 4500))
 	s.DB.Exec("SELECT outbox.enqueue($1, NULL::text, ''::text)", missing)
 	s.relay(shortRetention)
-	s.await("the parking", "EXISTS (SELECT FROM outbox.parked)")
+	s.DB.Await("the parking", "EXISTS (SELECT FROM outbox.parked)")
 	s.kafka.CreateTopic(missing, 1)
-	s.await("the release", "EXISTS (SELECT FROM outbox.unparked_transactions)")
-	s.await("the expired keys to go", "SELECT count(*) = 10 FROM outbox.idempotency_keys")
+	s.DB.Await("the release", "EXISTS (SELECT FROM outbox.unparked_transactions)")
+	s.DB.Await("the expired keys to go", "SELECT count(*) = 10 FROM outbox.idempotency_keys")
 
 	s.DB.Exec("SELECT outbox.configure(retention_paused => false)")
 	s.awaitEmptyRing()
-	s.await("the parking history to go", "NOT EXISTS (SELECT FROM outbox.unparked_transactions)")
+	s.DB.Await("the parking history to go", "NOT EXISTS (SELECT FROM outbox.unparked_transactions)")
 	require.Zero(t, s.DB.Int("SELECT count(*) FROM outbox.parked_events"))
 	require.Zero(t, s.DB.Int(enqueue, topic, "kept-", 10), "a key must outlive its event")
 }

@@ -26,19 +26,9 @@ func (s *scene) relay(extra ...string) *rig.Relay {
 	return rig.StartRelay(s.t, rig.Env(s.DB.URL, s.kafka.Seeds, extra...))
 }
 
-func (s *scene) await(what, condition string, args ...any) {
-	s.t.Helper()
-	rig.Eventually(s.t, what, func() bool { return rig.Value[bool](s.DB, "SELECT ("+condition+") IS TRUE", args...) })
-}
-
-func (s *scene) awaitMirror() {
-	s.t.Helper()
-	s.await("the database to record all events as published", "NOT EXISTS (SELECT FROM outbox.pending WHERE state = 'queued')")
-}
-
 func (s *scene) awaitEmptyRing() {
 	s.t.Helper()
-	s.await("retention to remove every event", "NOT EXISTS (SELECT FROM outbox.events)")
+	s.DB.Await("retention to remove every event", "NOT EXISTS (SELECT FROM outbox.events)")
 }
 
 func (s *scene) newestID() int { return s.DB.Int("SELECT last_value FROM outbox.event_id") }

@@ -134,6 +134,18 @@ func Value[T any](db *Database, sql string, args ...any) (value T) {
 	return value
 }
 
+// Await waits until condition, an SQL expression or a query for one boolean, is true.
+func (db *Database) Await(what, condition string, args ...any) {
+	db.t.Helper()
+	Eventually(db.t, what, func() bool { return Value[bool](db, "SELECT ("+condition+") IS TRUE", args...) })
+}
+
+// AwaitMirror waits until the database has no event queued: each is published, parked or scheduled.
+func (db *Database) AwaitMirror() {
+	db.t.Helper()
+	db.Await("the database to record all events as published", "NOT EXISTS (SELECT FROM outbox.pending WHERE state = 'queued')")
+}
+
 // Begin starts a transaction, which is rolled back if it outlasts the test.
 func (db *Database) Begin() pgx.Tx {
 	db.t.Helper()

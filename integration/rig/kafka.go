@@ -99,6 +99,27 @@ func (k *Kafka) CreateTopic(name string, partitions int, configs ...string) {
 	})
 }
 
+// ConfigureTopic sets one setting, and waits until a broker reports it.
+func (k *Kafka) ConfigureTopic(topic, name, value string) {
+	k.t.Helper()
+	altered, err := k.Admin.AlterTopicConfigs(k.t.Context(), []kadm.AlterConfig{{Name: name, Value: &value}}, topic)
+	require.NoError(k.t, err)
+	require.NoError(k.t, altered[0].Err)
+	Eventually(k.t, name+"="+value, func() bool {
+		described, err := k.Admin.DescribeTopicConfigs(k.t.Context(), topic)
+		return err == nil && slices.ContainsFunc(described[0].Configs, func(c kadm.Config) bool { return c.Key == name && c.MaybeValue() == value })
+	})
+}
+
+// DeleteRecords does what retention does: it removes the records of a topic's
+// first partition below an offset, or all for -1.
+func (k *Kafka) DeleteRecords(topic string, below int64) {
+	k.t.Helper()
+	deleted, err := k.Admin.DeleteRecords(k.t.Context(), kadm.Offsets{topic: {0: {Topic: topic, At: below}}})
+	require.NoError(k.t, err)
+	require.NoError(k.t, deleted.Error())
+}
+
 // Proxy starts a proxy for the cluster's one broker. A client that has its Addr
 // as the only seed sends everything through it.
 func (k *Kafka) Proxy() *proxy.Kafka {

@@ -97,6 +97,14 @@ func Run(t testing.TB, env []string, args ...string) Result {
 	return Result{r.stdout.String(), r.stderr.String(), code}
 }
 
+// Succeed is Run for a command that must exit with 0. It returns the standard output.
+func Succeed(t testing.TB, env []string, args ...string) string {
+	t.Helper()
+	result := Run(t, env, args...)
+	require.Zero(t, result.ExitCode, "relay %v:\n%s%s", args, result.Stdout, result.Stderr)
+	return result.Stdout
+}
+
 // Log returns all that the relay has printed.
 func (r *Relay) Log() string { return r.stderr.String() + r.stdout.String() }
 

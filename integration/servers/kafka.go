@@ -166,7 +166,7 @@ func (k *Kafka) properties(b *Broker, opts KafkaOptions) map[string]string {
 		listeners = append(listeners, name+"://"+b.listeners[name])
 		protocols = append(protocols, name+":"+opts.Listeners[name])
 		if name != controllerListener {
-			advertised = append(advertised, name+"://"+b.ListenerAddr(name))
+			advertised = append(advertised, name+"://"+b.listenerAddr(name))
 		}
 	}
 	replicas, quorum := strconv.Itoa(len(k.Brokers)), strconv.Itoa(len(k.Brokers)/2+1)
@@ -207,7 +207,7 @@ func (k *Kafka) DirectSeeds() []string { return k.ListenerSeeds(internalListener
 func (k *Kafka) ListenerSeeds(name string) []string {
 	var seeds []string
 	for _, b := range k.Brokers {
-		seeds = append(seeds, b.ListenerAddr(name))
+		seeds = append(seeds, b.listenerAddr(name))
 	}
 	return seeds
 }
@@ -252,8 +252,8 @@ func (k *Kafka) Close() {
 	}
 }
 
-// ListenerAddr returns the address that the broker advertises for a listener.
-func (b *Broker) ListenerAddr(name string) string {
+// listenerAddr returns the address that the broker advertises for a listener.
+func (b *Broker) listenerAddr(name string) string {
 	if name == clientListener && b.Proxy != nil {
 		return b.Proxy.Addr()
 	}
