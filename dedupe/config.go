@@ -51,7 +51,7 @@ type Config struct {
 	KafkaOptions []kgo.Opt
 	// Hooks report counts, lag and failures.
 	Hooks Hooks
-	// Logger gets failures and changes of assignment. The default is slog.Default().
+	// Logger gets failures and changes of assignment. The default is [slog.Default].
 	Logger *slog.Logger
 }
 

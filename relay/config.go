@@ -16,21 +16,25 @@ import (
 
 // Config sets a [Relay] up. Only Brokers is required; a zero field means a safe default.
 type Config struct {
-	// Brokers are seeds, as host:port.
+	// Brokers are seeds, as host:port, one to an element.
 	Brokers []string
 	// Name is part of the checkpoint topic's name and of the transactional id.
 	// The default is the one that the database has published under or, at first,
-	// the database's own name. Databases may share one.
+	// the database's own name. Databases may share one. It has up to 100 letters,
+	// digits, dots, underscores and hyphens.
 	Name string
-	// Retention is how long published events stay for replay. The default is an hour.
+	// Retention is how long published events stay for replay, at least a second.
+	// The default is an hour.
 	Retention time.Duration
 	// AtLeastOnce is for brokers without transactions. After a fault events
 	// may repeat, and consumers may see part of a Postgres transaction.
 	AtLeastOnce bool
 	// TransactionTimeout is the longest that consumers wait for a relay that
-	// died with no standby. The default is 30 seconds, or the broker's maximum if that is less.
+	// died with no standby, from a second to 24 hours. The default is 30 seconds,
+	// or the broker's maximum if that is less.
 	TransactionTimeout time.Duration
-	// MaxParkedEvents is where the relay stops advancing. The default is 1,000,000.
+	// MaxParkedEvents is how many events may be parked, because Kafka refuses
+	// them or one before them, until the relay stops advancing. The default is 1,000,000.
 	MaxParkedEvents int64
 	// Priority makes a leader hand over to a standby whose value is higher.
 	Priority int32

@@ -68,7 +68,7 @@ func New(pool *pgxpool.Pool, config Config) (*Relay, error) {
 // when a person must act. It may then be called again, but never twice at once.
 func (r *Relay) Run(ctx context.Context) error { return r.engine.Run(ctx) }
 
-// Stats is safe to call from any goroutine.
+// Stats returns the relay's state and counts. It is safe to call from any goroutine.
 func (r *Relay) Stats() Stats { return Stats(r.engine.Stats()) }
 
 // Stats is a relay's present state, and its counts since [New].
@@ -90,7 +90,7 @@ type Stats struct {
 
 // Commit describes one committed Kafka transaction.
 type Commit struct {
-	Events   int
+	Events   int           // how many it published
 	Duration time.Duration // from its first record to its commit
 	Lag      time.Duration // from the start of its first Postgres transaction to its commit
 }

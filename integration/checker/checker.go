@@ -55,6 +55,7 @@ type Report struct {
 	Examples []string
 }
 
+// String renders the report for a log or a failed test.
 func (r Report) String() string {
 	return fmt.Sprintf("%d events in %d transactions: %d lost, %d repeated, %d reordered, %d overtaken, %d split, %d phantom, %d corrupt",
 		r.Events, r.Transactions, r.Lost, r.Repeated, r.Reordered, r.Overtaken, r.Split, r.Phantom, r.Corrupt)

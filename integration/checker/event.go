@@ -21,6 +21,7 @@ type Event struct {
 	Padding string `json:"padding"`
 }
 
+// String returns the event as text.
 func (e Event) String() string {
 	return fmt.Sprintf("event %d of transaction %d (key %q, version %d)", e.Index, e.Transaction, e.Key, e.Version)
 }
