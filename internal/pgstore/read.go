@@ -11,6 +11,7 @@ import (
 )
 
 var (
+	snapshotSQL      = statement("snapshot")
 	hasNewsSQL       = statement("has_news")
 	headSQL          = statement("head")
 	readWindowSQL    = statement("read_window")
@@ -25,12 +26,19 @@ var (
 
 // HasNews implements [engine.Store].
 func (s *Store) HasNews(ctx context.Context, since cursor.Snapshot, floor int64) (news bool, now cursor.Snapshot, err error) {
+	var snapshot string
+	if s.still {
+		// While nothing at all commits, the snapshot alone says so, at half the cost.
+		if err := s.send(ctx, quick, ask(snapshotSQL).into(&snapshot)); err != nil || snapshot == since.String() {
+			return false, since, err
+		}
+	}
 	s.ring.RLock()
 	defer s.ring.RUnlock()
-	var snapshot string
 	if err := s.run(ctx, quick, ask(hasNewsSQL, since, floor).into(&news, &snapshot)); err != nil {
 		return false, since, err
 	}
+	s.still = snapshot == since.String()
 	err = now.UnmarshalText([]byte(snapshot))
 	return news, now, err
 }
