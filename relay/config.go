@@ -16,7 +16,7 @@ import (
 
 // Config sets a [Relay] up. Only Brokers is required; a zero field means a safe default.
 type Config struct {
-	// Brokers are seeds, as host:port, one to an element.
+	// Brokers are seeds, as host:port. An element may be a comma-separated list.
 	Brokers []string
 	// Name is part of the checkpoint topic's name and of the transactional id.
 	// The default is the one that the database has published under or, at first,
@@ -29,9 +29,9 @@ type Config struct {
 	// AtLeastOnce is for brokers without transactions. After a fault events
 	// may repeat, and consumers may see part of a Postgres transaction.
 	AtLeastOnce bool
-	// TransactionTimeout is the longest that consumers wait for a relay that
-	// died with no standby, from a second to 24 hours. The default is 30 seconds,
-	// or the broker's maximum if that is less.
+	// TransactionTimeout is how long consumers wait for a relay that died with no
+	// standby, from a second to 24 hours. The default is 30 seconds, or the broker's
+	// maximum if that is less. A transaction that needs longer to send is given longer.
 	TransactionTimeout time.Duration
 	// MaxParkedEvents is how many events may be parked, because Kafka refuses
 	// them or one before them, until the relay stops advancing. The default is 1,000,000.
@@ -52,7 +52,7 @@ var legalName = regexp.MustCompile(`^[A-Za-z0-9._-]{0,100}$`)
 // complete checks the config and fills in its defaults.
 func (c Config) complete() (Config, error) {
 	var seeds []string
-	for _, seed := range c.Brokers {
+	for seed := range strings.SplitSeq(strings.Join(c.Brokers, ","), ",") {
 		if seed = strings.TrimSpace(seed); seed != "" {
 			seeds = append(seeds, seed)
 		}

@@ -9,7 +9,7 @@ import (
 )
 
 func TestConfigTakesSettingsAsPeopleTypeThem(t *testing.T) {
-	config, err := Config{Brokers: []string{" a:1", "b:2\n", ""}, Name: "orders.eu\n"}.complete()
+	config, err := Config{Brokers: []string{" a:1, b:2,\n", ""}, Name: "orders.eu\n"}.complete()
 	require.NoError(t, err)
 	require.Equal(t, []string{"a:1", "b:2"}, config.Brokers)
 	require.Equal(t, "orders.eu", config.Name)

@@ -13,7 +13,7 @@ import (
 	"github.com/outboxrelay/outbox-relay/internal/daemon"
 )
 
-var shardCount = flag.Int("databases", 6, "how many databases TestDaemonsShareDatabasesOut uses")
+var shardCount = flag.Int("databases", 6, "how many databases the tests of sharing use")
 
 func (d process) led() (count int) {
 	for _, leader := range d.metric("leader") {
@@ -56,6 +56,28 @@ func TestDaemonsShareDatabasesOut(t *testing.T) {
 	}
 	require.Equal(t, *shardCount, second.led())
 	require.Zero(t, second.Stop())
+}
+
+func TestDatabasesThatDrainAtOnceShareMemory(t *testing.T) {
+	t.Parallel()
+	const events = 40_000
+	k := rig.SharedKafka(t)
+	topic := k.Topic(4)
+	var urls []string
+	var databases []*rig.Database
+	for range *shardCount {
+		db := rig.NewOutbox(t)
+		db.Exec(fmt.Sprintf(`DO $$ BEGIN FOR n IN 1 .. %d LOOP
+			PERFORM outbox.enqueue('%s', key, repeat(md5(random()::text), 8)) FROM generate_series(1, 10) AS key; COMMIT;
+			END LOOP; END $$`, events/10, topic))
+		urls, databases = append(urls, db.URL), append(databases, db)
+	}
+	d := startDaemon(t, rig.Env(strings.Join(urls, ","), k.Seeds))
+	for _, db := range databases {
+		rig.Eventually(t, "the drain", func() bool { return db.Int(`SELECT last_relayed_id FROM outbox.status`) == events })
+	}
+	t.Logf("%d databases: peak memory %d MB", *shardCount, d.PeakRSS()>>20)
+	require.Less(t, d.PeakRSS(), int64(200+4**shardCount)<<20)
 }
 
 // fairRival finds an instance name that outranks rival for half of the databases, whose names are random.

@@ -25,6 +25,8 @@ type Fault struct {
 	Final bool
 }
 
+// Error returns the cause, then the remedy.
 func (f *Fault) Error() string { return f.Err.Error() + "; " + f.Remedy }
 
+// Unwrap returns the cause.
 func (f *Fault) Unwrap() error { return f.Err }

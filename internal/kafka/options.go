@@ -29,8 +29,8 @@ func ProducerOptions() []kgo.Opt {
 		kgo.RecordPartitioner(partitioner{}),
 		kgo.ProducerBatchMaxBytes(DefaultBatchLimit),
 		kgo.StopProducerOnDataLossDetected(),
-		// A partition that met a retryable error waits for the next metadata.
-		kgo.MetadataMinAge(100 * time.Millisecond),
+		// A partition that met a retryable error, or a new topic, waits for the next metadata.
+		kgo.MetadataMinAge(20 * time.Millisecond),
 		kgo.ConcurrentTransactionsBackoff(time.Millisecond),
 		kgo.DisableClientMetrics(),
 	}

@@ -50,7 +50,7 @@ func (c call) into(targets ...any) call {
 func withConn(ctx context.Context, pool *pgxpool.Pool, timeout time.Duration, use func(context.Context, *pgx.Conn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return Explain(pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return use(ctx, conn.Conn()) }))
+	return explain(pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return use(ctx, conn.Conn()) }))
 }
 
 var binaryResults = []int16{pgx.BinaryFormatCode}

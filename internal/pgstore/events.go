@@ -1,7 +1,6 @@
 package pgstore
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -10,17 +9,9 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/outboxrelay/outbox-relay/internal/cursor"
 )
-
-// QueryEvents runs a query whose columns are those of the type outbox.read_event.
-func QueryEvents(ctx context.Context, pool *pgxpool.Pool, sql string, args ...any) ([]cursor.Event, error) {
-	var result eventBuffer
-	err := New(pool).run(ctx, bulk, ask(sql, args...).each(result.collect))
-	return result.events, err
-}
 
 // postgresEpoch is 2000-01-01 in microseconds since 1970.
 const postgresEpoch = 946_684_800_000_000

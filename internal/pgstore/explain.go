@@ -35,8 +35,8 @@ var (
 	}
 )
 
-// Explain adds the remedy to an error from Postgres that has one.
-func Explain(err error) error {
+// explain adds the remedy to an error from Postgres that has one.
+func explain(err error) error {
 	if _, explained := errors.AsType[*engine.Fault](err); explained || err == nil {
 		return err
 	}

@@ -78,8 +78,12 @@ func (s *Store) ReadBacklog(ctx context.Context, from cursor.Cursor, limits curs
 	lookup func(engine.Reading) []engine.Selection) (engine.Reading, [][]cursor.Span, error) {
 	s.ring.RLock()
 	defer s.ring.RUnlock()
-	window := spareBuffer(limits)
-	reading := engine.Reading{Recycle: window.recycle}
+	var reading engine.Reading
+	window := new(eventBuffer)
+	if !recovered { // a term's first read seldom finds a backlog
+		window = spareBuffer(limits)
+		reading.Recycle = window.recycle
+	}
 	calls := append(openRead(from, &reading),
 		ask(pinPlanSQL),
 		ask(streamWindowSQL, from.LastID, limits.Rows, limits.Bytes).each(window.collect),
