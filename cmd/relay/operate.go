@@ -64,7 +64,7 @@ func explainToOperator(err error) error {
 	}
 	switch refusal.Code {
 	case "42501": // insufficient_privilege
-		return fmt.Errorf("%s; connect as an operator, or have the schema's owner run SELECT outbox.grant_access('ROLE', 'operator')", refusal.Message)
+		return fmt.Errorf("%s; connect as an operator, or have the schema's owner run SELECT outbox.grant_access('ROLE', 'operator'); 'relay' is enough to look", refusal.Message)
 	case "3F000", "42P01", "42883": // no such schema, table or function
 		return fmt.Errorf("%s; run \"relay migrate\"", refusal.Message)
 	case "25006": // read_only_sql_transaction
