@@ -34,7 +34,6 @@ type session struct {
 	sending bool // a transaction is open, and no commit has been tried
 	// One flight fills while Kafka works on the other.
 	boarding, airborne *flight
-	needlessRests      int // in a row
 	watch              watch
 }
 
@@ -119,12 +118,8 @@ func (s *session) Commit(ctx context.Context, checkpoint cursor.Checkpoint) erro
 	if s.id != "" {
 		s.boarding.produce(ctx, s.client, &kgo.Record{Topic: s.checkpointTopic, Key: []byte(s.id), Value: checkpoint.Encode()})
 	}
-	began := time.Now()
 	if err := s.flush(ctx); err != nil {
 		return err
-	}
-	if time.Since(began) >= brokerRetryStep {
-		s.needlessRests = 0
 	}
 	s.sending = false
 	if s.id != "" {
