@@ -2,7 +2,7 @@
 // processes on loopback, for the tests, the demo and the benchmark.
 //
 // It needs Postgres's binaries and Java 17; Kafka's jars are pinned by checksum
-// and fetched from Maven Central on first use. It works as root and as an
+// and fetched by Maven on first use. It works as root and as an
 // ordinary user. Every process and directory has a guard that removes it when
 // the calling program ends, however it ends.
 package servers

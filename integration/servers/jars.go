@@ -4,95 +4,102 @@ import (
 	"context"
 	"crypto/sha256"
 	"embed"
-	"encoding/hex"
-	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
 	"strings"
-	"time"
-
-	"golang.org/x/sync/errgroup"
+	"syscall"
 )
-
-var mavenCentral = os.Getenv("MAVEN_REPOSITORY")
 
 //go:embed jars/*.lock
 var locks embed.FS
 
-// Jars returns the paths of the jars that lock pins, and fetches those that the
-// user's cache directory lacks. A lock is the output of jars/pin.sh.
+// Jars returns the paths of the jars that lock pins, and has Maven fetch those
+// that the user's cache directory lacks. A lock is the output of jars/pin.sh.
 func Jars(ctx context.Context, lock string) ([]string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return nil, err
 	}
-	return fetchJars(ctx, lock, mavenCentral, filepath.Join(cache, "outbox-relay", "jars"))
+	return fetchJars(ctx, lock, filepath.Join(cache, "outbox-relay", "jars"))
 }
 
-func fetchJars(ctx context.Context, lock, repository, cache string) ([]string, error) {
+func fetchJars(ctx context.Context, lock, cache string) ([]string, error) {
+	if err := os.MkdirAll(cache, 0o755); err != nil {
+		return nil, err
+	}
+	// Test binaries ask for the same jars at once, and Maven's own repository takes one writer.
+	turn, err := os.Open(cache)
+	if err != nil {
+		return nil, err
+	}
+	defer turn.Close()
+	if err := syscall.Flock(int(turn.Fd()), syscall.LOCK_EX); err != nil {
+		return nil, err
+	}
+
 	var jars []string
-	downloads, ctx := errgroup.WithContext(ctx)
-	downloads.SetLimit(8)
+	missing := map[string]string{} // repository paths, by checksum
 	for line := range strings.Lines(lock) {
 		fields := strings.Fields(line)
 		if len(fields) == 0 || strings.HasPrefix(line, "#") {
 			continue
 		}
-		if len(fields) != 2 {
-			return nil, errors.Join(fmt.Errorf("lock line %q: want a checksum and a path", line), downloads.Wait())
+		if len(fields) != 2 || strings.Count(fields[1], "/") < 3 {
+			return nil, fmt.Errorf("lock line %q: want a checksum and a path", line)
 		}
-		sum, source := fields[0], repository+fields[1]
-		jar := filepath.Join(cache, sum, path.Base(source))
+		jar := filepath.Join(cache, fields[0], path.Base(fields[1]))
 		jars = append(jars, jar)
-		if _, err := os.Stat(jar); err == nil {
-			continue
+		if _, err := os.Stat(jar); err != nil {
+			missing[fields[0]] = fields[1]
 		}
-		downloads.Go(func() error {
-			if err := download(ctx, source, sum, jar); err != nil {
-				return fmt.Errorf("fetch %s: %w", source, err)
-			}
-			return nil
-		})
 	}
-	return jars, downloads.Wait()
+	if len(missing) == 0 {
+		return jars, nil
+	}
+	return jars, download(ctx, missing, cache)
 }
 
-// download gives the file its name only once its checksum is right.
-func download(ctx context.Context, source, sum, target string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, source, nil)
+// download moves each jar into the cache only once its checksum is right.
+func download(ctx context.Context, jars map[string]string, cache string) error {
+	work, err := os.MkdirTemp(cache, "partial-")
 	if err != nil {
 		return err
 	}
-	response, err := (&http.Client{Timeout: 10 * time.Minute}).Do(request)
-	if err != nil {
+	defer os.RemoveAll(work)
+	var items strings.Builder
+	for sum, source := range jars {
+		parts := strings.Split(source, "/")
+		n := len(parts)
+		fmt.Fprintf(&items, `<artifactItem><groupId>%s</groupId><artifactId>%s</artifactId><version>%s</version>
+			<outputDirectory>%s</outputDirectory></artifactItem>`, strings.Join(parts[:n-3], "."), parts[n-3], parts[n-2], sum)
+	}
+	pom := `<project><modelVersion>4.0.0</modelVersion><groupId>fetch</groupId><artifactId>fetch</artifactId><version>0</version>
+		<build><plugins><plugin><artifactId>maven-dependency-plugin</artifactId>
+		<configuration><artifactItems>` + items.String() + `</artifactItems></configuration></plugin></plugins></build></project>`
+	if err := os.WriteFile(filepath.Join(work, "pom.xml"), []byte(pom), 0o644); err != nil {
 		return err
 	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return errors.New(response.Status)
+	maven := exec.CommandContext(ctx, "mvn", "-q", "-B", "dependency:copy")
+	maven.Dir = work
+	if printed, err := maven.CombinedOutput(); err != nil {
+		return fmt.Errorf("fetch jars with Maven: %w\n%s", err, printed)
 	}
-	if err := os.MkdirAll(filepath.Dir(target), 0o755); err != nil {
-		return err
+	for sum, source := range jars {
+		content, err := os.ReadFile(filepath.Join(work, sum, path.Base(source)))
+		if err != nil {
+			return err
+		}
+		if got := fmt.Sprintf("%x", sha256.Sum256(content)); got != sum {
+			return fmt.Errorf("%s: checksum is %s, pinned as %s", source, got, sum)
+		}
+		if err := os.Rename(filepath.Join(work, sum), filepath.Join(cache, sum)); err != nil {
+			return err
+		}
 	}
-	partial, err := os.CreateTemp(filepath.Dir(target), "partial-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(partial.Name())
-	hash := sha256.New()
-	_, err = io.Copy(io.MultiWriter(partial, hash), response.Body)
-	if err = errors.Join(err, partial.Close()); err != nil {
-		return err
-	}
-	if got := hex.EncodeToString(hash.Sum(nil)); got != sum {
-		return fmt.Errorf("checksum is %s, pinned as %s", got, sum)
-	}
-	return os.Rename(partial.Name(), target)
+	return nil
 }
 
 // KafkaJars returns the jars of a Kafka version that has a lock in jars/. Those

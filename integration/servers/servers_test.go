@@ -3,16 +3,14 @@ package servers
 import (
 	"bufio"
 	"context"
-	"crypto/sha256"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 )
 
@@ -83,17 +81,26 @@ func TestPostgresSurvivesAKillAndFailsOverBehindAPooler(t *testing.T) {
 
 func TestAJarWithAnotherChecksumIsNotKept(t *testing.T) {
 	t.Parallel()
-	repository := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "served") }))
-	defer repository.Close()
-	fetch := func(content string) ([]string, error) {
-		return fetchJars(t.Context(), fmt.Sprintf("%x  a/b.jar\n", sha256.Sum256([]byte(content))), repository.URL+"/", t.TempDir())
-	}
+	lock, err := locks.ReadFile("jars/kafka-" + DefaultKafka + ".lock")
+	require.NoError(t, err)
+	sum, source, _ := strings.Cut(strings.Split(string(lock), "\n")[1], "  ")
 
-	jars, err := fetch("served")
+	jars, err := fetchJars(t.Context(), sum+"  "+source, t.TempDir())
 	require.NoError(t, err)
 	require.FileExists(t, jars[0])
 
-	jars, err = fetch("pinned")
+	jars, err = fetchJars(t.Context(), strings.Repeat("0", len(sum))+"  "+source, t.TempDir())
 	require.ErrorContains(t, err, "checksum")
 	require.NoFileExists(t, jars[0])
+}
+
+func TestAnEmbeddedPostgresAnswers(t *testing.T) {
+	t.Parallel()
+	pg, err := StartEmbeddedPostgres(t.Context())
+	require.NoError(t, err)
+	defer pg.Close()
+	conn, err := pgx.Connect(t.Context(), pg.URL("postgres"))
+	require.NoError(t, err)
+	defer conn.Close(t.Context())
+	require.True(t, strings.HasPrefix(conn.PgConn().ParameterStatus("server_version"), "17."))
 }
