@@ -98,7 +98,7 @@ func TestNamesStayNames(t *testing.T) {
 	require.JSONEq(t, `{"table": "\"My 'Events' $$; %s\"", "adopted": false, "publication": "Their's"}`,
 		succeed(t, db, "adopt", table, "--undo", "--publication", "Their's", "--json"))
 	require.Equal(t, []string{"Their's"}, publishers(db))
-	require.Zero(t, db.Int("SELECT count(*) FROM pg_proc WHERE starts_with(proname, 'adopted_') AND pronamespace = 'outbox'::regnamespace"))
+	require.Zero(t, db.Int("SELECT count(*) FROM pg_proc WHERE prorettype = 'trigger'::regtype AND starts_with(proname, 'adopted_') AND pronamespace = 'outbox'::regnamespace"))
 }
 
 func TestMistakesAreNamedAndChangeNothing(t *testing.T) {

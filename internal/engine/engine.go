@@ -16,6 +16,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"sync"
 	"time"
 
@@ -59,6 +60,7 @@ type Engine struct {
 
 	candidate uuid.UUID // the identity to establish, kept so that failed attempts do not each leave one in Kafka
 	patience  patience
+	retried   int64 // the parked revision that it last acted on
 	outage    outage
 	wasReady  bool
 	role      string // as last logged
@@ -77,7 +79,7 @@ type outage struct {
 // New returns an engine that has not started.
 func New(store Store, broker Broker, config Config) *Engine {
 	config.Backlogs = cmp.Or(config.Backlogs, new(Backlogs))
-	return &Engine{config: config, store: store, broker: broker, stats: Stats{Activity: activityStarting}}
+	return &Engine{config: config, retried: math.MaxInt64, store: store, broker: broker, stats: Stats{Activity: activityStarting}}
 }
 
 // Run relays until ctx is done, which is no error, or until a person must act.

@@ -72,9 +72,11 @@ func (t *term) recover(ctx context.Context) error {
 
 	t.reader = t.newReader()
 	requests, err := t.renew(ctx, nil)
-	t.parking.revision = requests.ParkedRevision
+	// An operator's retry may have come between two terms.
+	t.parking.revision = min(requests.ParkedRevision, t.retried)
 	t.update(func(s *Stats) { s.LastID = t.position.LastID })
 	if err == nil {
+		t.retried = t.parking.revision
 		t.announce("leading", "name", identity.Name, "identity", identity.ID, "last_id", t.position.LastID)
 	}
 	return err

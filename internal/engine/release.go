@@ -35,6 +35,7 @@ func (t *term) retryParked(ctx context.Context, requests *Requests) error {
 	}
 	if changed {
 		*p = parking{holders: map[uint64]int64{}, causes: map[string]cause{}, revision: max(p.revision, requests.ParkedRevision)}
+		t.retried = p.revision
 		if err := t.releaseAll(ctx, asked); err != nil {
 			return err
 		}
