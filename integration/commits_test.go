@@ -126,7 +126,10 @@ func TestBacklogOfInterleavedWriters(t *testing.T) {
 		straddler := s.DB.Begin()
 		s.WriteIn(straddler, "straddler", 2)
 		s.MaxEvents, s.Keys = 30, 1000
-		s.Run(32, 3000)
+		s.Run(32, 1500)
+		// However quick the drain, the relay commits before a transaction that it has to stream.
+		s.Commit("bulk", 5000)
+		s.Run(32, 1500)
 		s.WriteIn(straddler, "straddler", 2)
 		require.NoError(t, straddler.Commit(t.Context()))
 
