@@ -23,7 +23,7 @@ const maxBuffers = 120
 
 // What the relay and its watchers ask all day. The names in braces stand for values in the middle of the data.
 var reads = map[string]string{
-	"idle poll":         "SELECT outbox.has_news({snapshot}, 0)",
+	"idle poll":         "SELECT outbox.await_news({snapshot}, 0, '0', '0', 0)",
 	"anchor":            "SELECT outbox.has_anchor({id}, gen_random_uuid())",
 	"backlog":           "SELECT * FROM outbox.stream_by_id({id}, 100, 1000000)",
 	"tip":               "SELECT * FROM outbox.read_by_id({last}, 100, 1000000)",

@@ -3,27 +3,27 @@ package engine
 import "context"
 
 // readAhead reads a backlog beside the loop, so that Postgres works while Kafka does.
-// It owns the term's reader until it has delivered a batch that is not full.
+// It owns the term's reader until it has delivered a window that is not full.
 type readAhead struct {
-	batches chan *batch
-	err     error // set before batches is closed
+	windows chan *window
+	err     error // set before windows is closed
 	cancel  context.CancelFunc
 }
 
 func (t *term) readAhead(ctx context.Context) *readAhead {
 	ctx, cancel := context.WithCancel(ctx)
-	ahead := &readAhead{batches: make(chan *batch, 1), cancel: cancel}
+	ahead := &readAhead{windows: make(chan *window, 1), cancel: cancel}
 	t.tasks.Go(func() {
-		defer close(ahead.batches)
+		defer close(ahead.windows)
 		defer cancel()
 		for more := true; more; {
-			var next *batch
+			var next *window
 			if next, ahead.err = t.reader.read(ctx); ahead.err != nil {
 				return
 			}
 			more = next.more
 			select {
-			case ahead.batches <- next:
+			case ahead.windows <- next:
 			case <-ctx.Done():
 				ahead.err = ctx.Err()
 				return
@@ -33,8 +33,8 @@ func (t *term) readAhead(ctx context.Context) *readAhead {
 	return ahead
 }
 
-func (a *readAhead) next() (*batch, error) {
-	if next, ok := <-a.batches; ok {
+func (a *readAhead) next() (*window, error) {
+	if next, ok := <-a.windows; ok {
 		return next, nil
 	}
 	return nil, a.err
@@ -43,9 +43,9 @@ func (a *readAhead) next() (*batch, error) {
 // discard stops it, and drops what it has read.
 func (a *readAhead) discard() {
 	a.cancel()
-	for next := range a.batches {
-		if next.recycle != nil {
-			next.recycle()
+	for next := range a.windows {
+		if next.Recycle != nil {
+			next.Recycle()
 		}
 	}
 }

@@ -26,15 +26,16 @@ type Store interface {
 	// CountStranded counts rows that look published only because their sequence was set back.
 	CountStranded(ctx context.Context) (int64, error)
 
-	// HasNews reports whether a transaction with events has committed since a snapshot, and the present one.
-	HasNews(ctx context.Context, since cursor.Snapshot, floor int64) (bool, cursor.Snapshot, error)
+	// HasNews reports whether a transaction with events has committed since a
+	// snapshot, and the present one. It may take as long as wait to say no.
+	HasNews(ctx context.Context, since cursor.Snapshot, floor int64, wait time.Duration) (bool, cursor.Snapshot, error)
 	// ReadTip fills in Window and LateRows.
 	ReadTip(ctx context.Context, from cursor.Cursor, limits cursor.Limits) (Reading, error)
-	// ReadBacklog fills in Window and Late, and then answers the queries that
-	// lookup returns in the same snapshot. With recovered set it takes the
+	// ReadBacklog fills in Window and Late. With recovered set it takes the
 	// cursor's snapshot to be from any cluster, and raises Floor.
-	ReadBacklog(ctx context.Context, from cursor.Cursor, limits cursor.Limits, recovered bool,
-		lookup func(Reading) []Selection) (Reading, [][]cursor.Span, error)
+	ReadBacklog(ctx context.Context, from cursor.Cursor, limits cursor.Limits, recovered bool) (Reading, error)
+	// ReadAround sums up the rows of some xids on either side of the ids in (after, upto].
+	ReadAround(ctx context.Context, xids cursor.Xids, after, upto int64) (Around, error)
 	// ReadRows returns rows in (xid, id) order.
 	ReadRows(ctx context.Context, table Table, rows Selection, limits cursor.Limits) ([]cursor.Event, error)
 
@@ -124,6 +125,12 @@ type Reading struct {
 
 	// Recycle, if not nil, gives Window's memory back for a later read.
 	Recycle func()
+}
+
+// Around is the rows of some transactions outside a window.
+type Around struct {
+	Server       Server
+	Below, Above []cursor.Span
 }
 
 // Selection is the rows of some xids with ids above After, up to Upto.

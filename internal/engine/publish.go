@@ -18,10 +18,10 @@ type openTransaction struct {
 	largest       cursor.Span
 }
 
-// publish sends a batch, apart from the transactions that it has to park. It commits if it parks any.
-func (t *term) publish(ctx context.Context, b *batch) error {
-	for i := range b.transactions {
-		if b.transactions[i].Rows == nil {
+// publish sends a window's transactions, apart from those that it has to park. It commits if it parks any.
+func (t *term) publish(ctx context.Context, w *window, transactions []cursor.Transaction) error {
+	for i := range transactions {
+		if transactions[i].Rows == nil {
 			// One that is streamed gets the whole of a timeout.
 			if err := t.commitOpen(ctx); err != nil {
 				return err
@@ -29,7 +29,7 @@ func (t *term) publish(ctx context.Context, b *batch) error {
 			break
 		}
 	}
-	free, held, err := t.sift(ctx, Ring, b.transactions, nil)
+	free, held, err := t.sift(ctx, Ring, transactions, nil)
 	if err != nil {
 		return err
 	}
@@ -42,12 +42,12 @@ func (t *term) publish(ctx context.Context, b *batch) error {
 		}
 	}
 	if len(free) > 0 && !t.open.sending {
-		t.open.oldest = b.readAt.Add(time.UnixMicro(free[0].Tx.CreatedAt).Sub(b.next.ReadAt))
+		t.open.oldest = w.readAt.Add(time.UnixMicro(free[0].Tx.CreatedAt).Sub(w.next.ReadAt))
 	}
 	if err := t.send(ctx, Ring, free); err != nil {
 		return err
 	}
-	t.position = b.next
+	t.position = w.next
 	if len(held) == 0 {
 		return nil
 	}

@@ -6,10 +6,14 @@ import (
 	"time"
 )
 
+// MaxPoll is how long an event can go unnoticed.
+const MaxPoll = 25 * time.Millisecond
+
 const (
 	// An idle relay polls less often the longer it has been idle.
 	minPoll = time.Millisecond
-	maxPoll = 25 * time.Millisecond
+	// quietWait is how long Postgres may then go on polling by itself, which wakes one process and not two.
+	quietWait = 500 * time.Millisecond
 	// commitPeriod is how long a Kafka transaction takes in further batches of a backlog.
 	commitPeriod = 200 * time.Millisecond
 	// keepAlivePeriod keeps the checkpoint near its topic's end, and the transactional id from expiring.
@@ -55,19 +59,22 @@ func (t *term) step(ctx context.Context) error {
 	}
 	t.report(activityPublishing, "")
 
-	next, err := t.nextBatch(ctx)
-	if next == nil || err != nil {
+	if t.flow.idle {
+		return t.poll(ctx)
+	}
+
+	next, err := t.nextWindow(ctx)
+	if err != nil {
 		return err
 	}
-	if t.flow.idle = len(next.transactions) == 0 && !next.more; !t.flow.idle {
+	transactions, err := t.assemble(ctx, next)
+	if err != nil {
+		return err
+	}
+	if t.flow.idle = len(transactions) == 0 && !next.more; !t.flow.idle {
 		t.flow.lastEvent = time.Now()
 	}
-	if t.setDraining(next.more); !next.more {
-		t.flow.ahead = nil
-	} else if t.flow.ahead == nil {
-		t.flow.ahead = t.readAhead(ctx)
-	}
-	if err := t.publish(ctx, next); err != nil {
+	if err := t.publish(ctx, next, transactions); err != nil {
 		return err
 	}
 
@@ -77,7 +84,7 @@ func (t *term) step(ctx context.Context) error {
 	} else {
 		err = t.session.Dispatch(ctx)
 	}
-	if t.flow.inFlight = next.recycle; err == nil && sent != nil {
+	if t.flow.inFlight = next.Recycle; err == nil && sent != nil {
 		sent()
 	}
 	if next.more || err != nil {
@@ -91,19 +98,34 @@ func (t *term) step(ctx context.Context) error {
 	return t.keepAlive(ctx)
 }
 
-// nextBatch returns nil if an idle poll found nothing. When the relay has
-// caught up it does not read ahead: a read just before the send is fresher.
-func (t *term) nextBatch(ctx context.Context) (*batch, error) {
+// poll ends the idleness if a read is worth it.
+func (t *term) poll(ctx context.Context) error {
+	period, wait := max(time.Since(t.flow.lastEvent)/16, minPoll), time.Duration(0)
+	if period >= MaxPoll {
+		period, wait = MaxPoll, quietWait
+	}
+	sleep(ctx, period)
+	news, err := t.reader.hasNews(ctx, wait)
+	t.flow.idle = !news
+	return err
+}
+
+// nextWindow reads ahead only in a backlog: once the relay has caught up, a read just before the send is fresher.
+func (t *term) nextWindow(ctx context.Context) (next *window, err error) {
 	if t.flow.ahead != nil {
-		return t.flow.ahead.next()
+		next, err = t.flow.ahead.next()
+	} else {
+		next, err = t.reader.read(ctx)
 	}
-	if t.flow.idle {
-		sleep(ctx, min(max(time.Since(t.flow.lastEvent)/16, minPoll), maxPoll))
-		if news, err := t.reader.hasNews(ctx); !news || err != nil {
-			return nil, err
-		}
+	if err != nil {
+		return nil, err
 	}
-	return t.reader.read(ctx)
+	if t.setDraining(next.more); !next.more {
+		t.flow.ahead = nil
+	} else if t.flow.ahead == nil {
+		t.flow.ahead = t.readAhead(ctx)
+	}
+	return next, nil
 }
 
 // hold publishes nothing for a moment.

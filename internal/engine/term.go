@@ -26,14 +26,15 @@ type term struct {
 	session Session
 	tasks   sync.WaitGroup
 
-	reader    reader
-	position  cursor.Cursor     // covers all that was sent or parked
-	committed cursor.Checkpoint // the last one
-	mark      uuid.UUID         // for the next one
-	open      openTransaction
-	parking   parking
-	flow      flow
-	activity  string // as last reported
+	reader     reader
+	straddlers cursor.Straddlers // of the windows assembled so far
+	position   cursor.Cursor     // covers all that was sent or parked
+	committed  cursor.Checkpoint // the last one
+	mark       uuid.UUID         // for the next one
+	open       openTransaction
+	parking    parking
+	flow       flow
+	activity   string // as last reported
 
 	// Shared with the goroutine that renews the lease.
 	toMirror atomic.Pointer[cursor.Checkpoint]
@@ -41,7 +42,7 @@ type term struct {
 }
 
 func newTerm(e *Engine, state State) *term {
-	return &term{Engine: e, state: state, lease: state.Lease}
+	return &term{Engine: e, state: state, lease: state.Lease, straddlers: cursor.Straddlers{}}
 }
 
 // serve publishes until stop is done, a standby outranks this relay, or anything fails.

@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -11,7 +12,6 @@ import (
 )
 
 var (
-	snapshotSQL      = statement("snapshot")
 	hasNewsSQL       = statement("has_news")
 	headSQL          = statement("head")
 	readWindowSQL    = statement("read_window")
@@ -24,22 +24,24 @@ var (
 	readRowsSQL      = map[engine.Table]string{engine.Ring: statement("read_rows"), engine.ParkedCopies: statement("read_parked")}
 )
 
+// spareConnections is how many a pool must have left for a poll to keep one while it waits.
+const spareConnections = 3
+
 // HasNews implements [engine.Store].
-func (s *Store) HasNews(ctx context.Context, since cursor.Snapshot, floor int64) (news bool, now cursor.Snapshot, err error) {
-	var snapshot string
-	if s.still {
-		// While nothing at all commits, the snapshot alone says so, at half the cost.
-		if err := s.send(ctx, quick, ask(snapshotSQL).into(&snapshot)); err != nil || snapshot == since.String() {
-			return false, since, err
-		}
-	}
+func (s *Store) HasNews(ctx context.Context, since cursor.Snapshot, floor int64, wait time.Duration) (news bool, now cursor.Snapshot, err error) {
 	s.ring.RLock()
 	defer s.ring.RUnlock()
-	if err := s.run(ctx, quick, ask(hasNewsSQL, since, floor).into(&news, &snapshot)); err != nil {
-		return false, since, err
+	var snapshot string
+	err = withConn(ctx, s.pool, quick, func(ctx context.Context, conn *pgx.Conn) error {
+		if pool := s.pool.Stat(); pool.MaxConns()-pool.AcquiredConns() < spareConnections {
+			wait = 0
+		}
+		return pipeline(ctx, conn, begin,
+			ask(hasNewsSQL, since, floor, wait, engine.MaxPoll, conn.PgConn().PID()).into(&news, &snapshot), commit)
+	})
+	if err == nil {
+		err = now.UnmarshalText([]byte(snapshot))
 	}
-	s.still = snapshot == since.String()
-	err = now.UnmarshalText([]byte(snapshot))
 	return news, now, err
 }
 
@@ -73,9 +75,11 @@ func (s *Store) ReadTip(ctx context.Context, from cursor.Cursor, limits cursor.L
 	return reading, err
 }
 
+// streamedRows is where storing a read's rows starts to cost Postgres more than planning it.
+const streamedRows = 512
+
 // ReadBacklog implements [engine.Store].
-func (s *Store) ReadBacklog(ctx context.Context, from cursor.Cursor, limits cursor.Limits, recovered bool,
-	lookup func(engine.Reading) []engine.Selection) (engine.Reading, [][]cursor.Span, error) {
+func (s *Store) ReadBacklog(ctx context.Context, from cursor.Cursor, limits cursor.Limits, recovered bool) (engine.Reading, error) {
 	s.ring.RLock()
 	defer s.ring.RUnlock()
 	var reading engine.Reading
@@ -84,28 +88,29 @@ func (s *Store) ReadBacklog(ctx context.Context, from cursor.Cursor, limits curs
 		window = spareBuffer(limits)
 		reading.Recycle = window.recycle
 	}
-	calls := append(openRead(from, &reading),
-		ask(pinPlanSQL),
-		ask(streamWindowSQL, from.LastID, limits.Rows, limits.Bytes).each(window.collect),
+	calls, windowSQL, timeout := openRead(from, &reading), readWindowSQL, batch
+	if limits.Rows >= streamedRows {
+		calls, windowSQL = append(calls, ask(pinPlanSQL)), streamWindowSQL
+	}
+	calls = append(calls,
+		ask(windowSQL, from.LastID, limits.Rows, limits.Bytes).each(window.collect),
 		ask(readLateSpansSQL, from.Snapshot, from.Floor, from.LastID, recovered).each(collectSpans(&reading.Late)))
-	timeout := 2 * batch
 	if recovered {
 		calls, timeout = append(calls, ask(raiseFloorSQL, from.Floor).into(&reading.Floor)), bulk
 	}
-	var spans [][]cursor.Span
-	err := withConn(ctx, s.pool, timeout, func(ctx context.Context, conn *pgx.Conn) error {
-		if err := pipeline(ctx, conn, calls...); err != nil {
-			return err
-		}
-		reading.Window = window.events
-		selections := lookup(reading)
-		calls, spans = nil, make([][]cursor.Span, len(selections))
-		for i, rows := range selections {
-			calls = append(calls, ask(readSpansSQL, rows.Xids, rows.After, rows.Upto).each(collectSpans(&spans[i])))
-		}
-		return pipeline(ctx, conn, append(calls, commit)...)
-	})
-	return reading, spans, err
+	err := s.send(ctx, timeout, append(calls, commit)...)
+	reading.Window = window.events
+	return reading, err
+}
+
+// ReadAround implements [engine.Store].
+func (s *Store) ReadAround(ctx context.Context, xids cursor.Xids, after, upto int64) (around engine.Around, err error) {
+	s.ring.RLock()
+	defer s.ring.RUnlock()
+	err = s.run(ctx, bulk, askServer(&around.Server),
+		ask(readSpansSQL, xids, 0, after).each(collectSpans(&around.Below)),
+		ask(readSpansSQL, xids, upto, math.MaxInt64).each(collectSpans(&around.Above)))
+	return around, err
 }
 
 // ReadRows implements [engine.Store].

@@ -48,8 +48,6 @@ type Store struct {
 	ring sync.RWMutex
 	// checked is set while the schema is known to be recent enough.
 	checked bool
-	// still is set while the idle poll finds that no transaction of any kind has ended.
-	still bool
 	// sweeps belongs to a term's chores, which run one at a time.
 	sweeps sweeps
 }

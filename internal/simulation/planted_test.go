@@ -168,22 +168,18 @@ func (s noLateRows) ReadTip(ctx context.Context, from cursor.Cursor, limits curs
 
 type noStraddlers struct{ store }
 
-func (s noStraddlers) ReadBacklog(ctx context.Context, from cursor.Cursor, limits cursor.Limits, recovered bool,
-	lookup func(engine.Reading) []engine.Selection) (engine.Reading, [][]cursor.Span, error) {
-	reading, spans, err := s.store.ReadBacklog(ctx, from, limits, recovered, lookup)
-	if err == nil {
-		spans[1] = nil
-	}
-	return reading, spans, err
+func (s noStraddlers) ReadAround(ctx context.Context, xids cursor.Xids, after, upto int64) (engine.Around, error) {
+	around, err := s.store.ReadAround(ctx, xids, after, upto)
+	around.Above = nil
+	return around, err
 }
 
 type noFloor struct{ store }
 
-func (s noFloor) ReadBacklog(ctx context.Context, from cursor.Cursor, limits cursor.Limits, recovered bool,
-	lookup func(engine.Reading) []engine.Selection) (engine.Reading, [][]cursor.Span, error) {
-	reading, spans, err := s.store.ReadBacklog(ctx, from, limits, recovered, lookup)
+func (s noFloor) ReadBacklog(ctx context.Context, from cursor.Cursor, limits cursor.Limits, recovered bool) (engine.Reading, error) {
+	reading, err := s.store.ReadBacklog(ctx, from, limits, recovered)
 	reading.Floor = 0
-	return reading, spans, err
+	return reading, err
 }
 
 type noAnchorCheck struct{ store }

@@ -128,7 +128,7 @@ func (s store) CountStranded(ctx context.Context) (int64, error) {
 	return read(ctx, s, "CountStranded", func() int64 { return 0 })
 }
 
-func (s store) HasNews(ctx context.Context, since cursor.Snapshot, floor int64) (bool, cursor.Snapshot, error) {
+func (s store) HasNews(ctx context.Context, since cursor.Snapshot, floor int64, _ time.Duration) (bool, cursor.Snapshot, error) {
 	var news bool
 	now, err := read(ctx, s, "HasNews", func() cursor.Snapshot {
 		finished := s.db.finishedSince(since)
@@ -147,10 +147,8 @@ func (s store) ReadTip(ctx context.Context, from cursor.Cursor, limits cursor.Li
 	})
 }
 
-func (s store) ReadBacklog(ctx context.Context, from cursor.Cursor, limits cursor.Limits, recovered bool,
-	lookup func(engine.Reading) []engine.Selection) (engine.Reading, [][]cursor.Span, error) {
-	var spans [][]cursor.Span
-	reading, err := read(ctx, s, "ReadBacklog", func() engine.Reading {
+func (s store) ReadBacklog(ctx context.Context, from cursor.Cursor, limits cursor.Limits, recovered bool) (engine.Reading, error) {
+	return read(ctx, s, "ReadBacklog", func() engine.Reading {
 		db := s.db
 		reading, late := db.openRead(from, limits), db.finishedSince(from.Snapshot)
 		if recovered {
@@ -158,14 +156,18 @@ func (s store) ReadBacklog(ctx context.Context, from cursor.Cursor, limits curso
 		}
 		s.countIf(reading.Floor > from.Floor, floorRaised)
 		reading.Late = spansOf(byXid(db.rows, late, from.Floor, from.LastID))
-		for _, rows := range lookup(reading) {
-			found := spansOf(byXid(db.rows, among(rows.Xids), rows.After, rows.Upto))
-			s.countIf(rows.Upto == math.MaxInt64 && len(found) > 0, straddled)
-			spans = append(spans, found)
-		}
 		return reading
 	})
-	return reading, spans, err
+}
+
+func (s store) ReadAround(ctx context.Context, xids cursor.Xids, after, upto int64) (engine.Around, error) {
+	return read(ctx, s, "ReadAround", func() engine.Around {
+		around := engine.Around{Server: s.db.server,
+			Below: spansOf(byXid(s.db.rows, among(xids), 0, after)),
+			Above: spansOf(byXid(s.db.rows, among(xids), upto, math.MaxInt64))}
+		s.countIf(len(around.Above) > 0, straddled)
+		return around
+	})
 }
 
 func (s store) ReadRows(ctx context.Context, table engine.Table, rows engine.Selection, limits cursor.Limits) ([]cursor.Event, error) {

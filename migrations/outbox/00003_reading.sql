@@ -46,15 +46,36 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
--- The poll of an idle relay: has any transaction with events committed since?
+-- The poll of an idle relay: has any transaction with events committed since
+-- the snapshot? It asks again after each period, for as long as wait, and
+-- returns the last snapshot that it judged. It needs READ COMMITTED.
 -- +goose StatementBegin
-CREATE FUNCTION outbox.has_news(snapshot pg_snapshot, floor bigint) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
+CREATE FUNCTION outbox.await_news(INOUT seen pg_snapshot, floor bigint, wait interval, period interval, client_sees_pid bigint,
+    OUT news boolean)
+LANGUAGE plpgsql AS $$
+DECLARE
+    present pg_snapshot;
+    polls   integer := 0;
 BEGIN
-    IF snapshot::text = pg_current_snapshot()::text THEN
-        RETURN false;
+    -- A pooler shows its clients another pid. Its connections may be scarce, so none is kept waiting.
+    IF wait > '0' AND client_sees_pid = pg_backend_pid() THEN
+        -- Nor may the wait be cancelled, or logged as slow.
+        polls := trunc(date_part('epoch', least(wait,
+            nullif(current_setting('statement_timeout'), '0')::interval / 2,
+            nullif(current_setting('transaction_timeout', true), '0')::interval / 2,
+            nullif(current_setting('log_min_duration_statement'), '-1')::interval / 2)) / date_part('epoch', period));
     END IF;
-    RETURN EXISTS (SELECT FROM outbox.read_by_xid(outbox.finished_since(snapshot), floor, 9223372036854775807, 1, 1));
+    news := false;
+    LOOP
+        present := pg_current_snapshot();
+        IF present::text <> seen::text THEN
+            news := EXISTS (SELECT FROM outbox.read_by_xid(outbox.finished_since(seen), floor, 9223372036854775807, 1, 1));
+            seen := present;
+        END IF;
+        EXIT WHEN news OR polls = 0;
+        polls := polls - 1;
+        PERFORM pg_sleep(date_part('epoch', period));
+    END LOOP;
 END $$;
 -- +goose StatementEnd
 
@@ -179,7 +200,7 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
-CALL outbox.pin_plans('outbox.has_anchor', 'outbox.has_news', 'outbox.window_end', 'outbox.read_by_id',
+CALL outbox.pin_plans('outbox.has_anchor', 'outbox.window_end', 'outbox.read_by_id',
     'outbox.read_by_xid', 'outbox.read_spans', 'outbox.raise_floor', 'outbox.held_back');
 
 -- What is not yet published, as far as the mirror knows: it trails Kafka by under a second.

@@ -1,2 +1,2 @@
 -- The idle poll. Index: events_by_xid.
-SELECT outbox.has_news($1, $2), pg_current_snapshot()::text
+SELECT news, seen::text FROM outbox.await_news($1, $2, $3, $4, $5)
