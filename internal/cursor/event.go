@@ -8,7 +8,12 @@
 // ordered by their highest id.
 package cursor
 
-import "github.com/google/uuid"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/google/uuid"
+)
 
 // Tx names a Postgres transaction. The xid alone can repeat after a restore.
 type Tx struct {
@@ -32,6 +37,12 @@ type Event struct {
 
 // Erased reports whether an operator has blanked the row. It still counts for the cursor.
 func (e *Event) Erased() bool { return e.Topic == "" }
+
+// SortByID sorts rows in place, and returns them.
+func SortByID(rows []Event) []Event {
+	slices.SortFunc(rows, func(a, b Event) int { return cmp.Compare(a.ID, b.ID) })
+	return rows
+}
 
 // Span sums up rows of one transaction.
 type Span struct {

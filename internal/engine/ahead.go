@@ -44,8 +44,6 @@ func (a *readAhead) next() (*window, error) {
 func (a *readAhead) discard() {
 	a.cancel()
 	for next := range a.windows {
-		if next.Recycle != nil {
-			next.Recycle()
-		}
+		next.Recycle()
 	}
 }

@@ -15,13 +15,13 @@ func (t *term) assemble(ctx context.Context, w *window) ([]cursor.Transaction, e
 	if w.whole {
 		rows := w.Window
 		if len(w.LateRows) > 0 {
-			rows = append(sortedByID(w.LateRows), rows...)
+			rows = append(cursor.SortByID(w.LateRows), rows...)
 		}
 		return cursor.Group(rows), nil
 	}
 
 	cut := cursor.Cut{LastID: w.next.LastID, Window: cursor.Group(w.Window), Late: w.Late}
-	for _, late := range cursor.Group(sortedByID(w.LateRows)) {
+	for _, late := range cursor.Group(cursor.SortByID(w.LateRows)) {
 		cut.Late = append(cut.Late, late.Span)
 	}
 	var around Around

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -27,7 +26,7 @@ func load(ctx context.Context, store Store, table Table, transactions []cursor.T
 	}
 	rows, err := store.ReadRows(ctx, table, Selection{cursor.Exactly(xids...), 0, math.MaxInt64},
 		cursor.Limits{Rows: int(events), Bytes: bytes + 1})
-	for _, loaded := range cursor.Group(sortedByID(rows)) {
+	for _, loaded := range cursor.Group(cursor.SortByID(rows)) {
 		if t := wanted[loaded.Tx]; t != nil && t.Span == loaded.Span {
 			t.Rows = loaded.Rows
 		}
@@ -68,9 +67,4 @@ func (t *term) pages(ctx context.Context, table Table, transaction *cursor.Trans
 		return ErrParkedChanged
 	}
 	return fmt.Errorf("%w: a transaction has %d of its %d events", ErrHistoryChanged, seen, transaction.Events)
-}
-
-func sortedByID(rows []cursor.Event) []cursor.Event {
-	slices.SortFunc(rows, func(a, b cursor.Event) int { return cmp.Compare(a.ID, b.ID) })
-	return rows
 }

@@ -123,7 +123,7 @@ type Reading struct {
 	LateRows []cursor.Event // above its Floor and up to its LastID, of transactions that its snapshot does not see
 	Late     []cursor.Span  // the same rows, summed up
 
-	// Recycle, if not nil, gives Window's memory back for a later read.
+	// Recycle gives Window's memory back for a later read.
 	Recycle func()
 }
 

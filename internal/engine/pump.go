@@ -24,7 +24,7 @@ const (
 // flow is the state of the loop between two steps.
 type flow struct {
 	ahead      *readAhead // nil unless a backlog is being read
-	inFlight   func()     // recycles the last batch, which Kafka may not have taken yet
+	inFlight   *window    // the last one, which Kafka may not have taken yet
 	idle       bool       // the last read found nothing
 	draining   bool       // the last read left rows out
 	lastEvent  time.Time
@@ -78,17 +78,17 @@ func (t *term) step(ctx context.Context) error {
 		return err
 	}
 
-	sent := t.flow.inFlight
 	if !next.more || t.patience.timeout > 0 || time.Since(t.open.since) >= commitPeriod {
 		err = t.commitOpen(ctx)
 	} else {
 		err = t.session.Dispatch(ctx)
 	}
-	if t.flow.inFlight = next.Recycle; err == nil && sent != nil {
-		sent()
-	}
-	if next.more || err != nil {
+	if err != nil {
 		return err
+	}
+	t.recycle(next)
+	if next.more {
+		return nil
 	}
 	t.working()
 	if t.patience.timeout > 0 {
@@ -96,6 +96,17 @@ func (t *term) step(ctx context.Context) error {
 		return fmt.Errorf("%w: back to the usual transaction timeout", ErrRestart)
 	}
 	return t.keepAlive(ctx)
+}
+
+// recycle gives back the memory that Kafka has taken, once a window has been dispatched or committed.
+func (t *term) recycle(last *window) {
+	if t.flow.inFlight != nil {
+		t.flow.inFlight.Recycle()
+	}
+	if t.flow.inFlight = last; !t.open.sending {
+		last.Recycle()
+		t.flow.inFlight = nil
+	}
 }
 
 // poll ends the idleness if a read is worth it.

@@ -65,8 +65,8 @@ func openRead(from cursor.Cursor, reading *engine.Reading) []call {
 func (s *Store) ReadTip(ctx context.Context, from cursor.Cursor, limits cursor.Limits) (engine.Reading, error) {
 	s.ring.RLock()
 	defer s.ring.RUnlock()
-	var reading engine.Reading
-	var window, late eventBuffer
+	window, late := spareBuffer(), new(eventBuffer)
+	reading := engine.Reading{Recycle: window.recycle}
 	err := s.send(ctx, batch, append(openRead(from, &reading),
 		ask(readWindowSQL, from.LastID, limits.Rows, limits.Bytes).each(window.collect),
 		ask(readLateRowsSQL, from.Snapshot, from.Floor, from.LastID, limits.Rows, limits.Bytes).each(late.collect),
@@ -76,29 +76,30 @@ func (s *Store) ReadTip(ctx context.Context, from cursor.Cursor, limits cursor.L
 }
 
 // streamedRows is where storing a read's rows starts to cost Postgres more than planning it.
-const streamedRows = 512
+const streamedRows = 200
 
 // ReadBacklog implements [engine.Store].
 func (s *Store) ReadBacklog(ctx context.Context, from cursor.Cursor, limits cursor.Limits, recovered bool) (engine.Reading, error) {
 	s.ring.RLock()
 	defer s.ring.RUnlock()
-	var reading engine.Reading
-	window := new(eventBuffer)
-	if !recovered { // a term's first read seldom finds a backlog
-		window = spareBuffer(limits)
-		reading.Recycle = window.recycle
+	window := spareBuffer()
+	reading := engine.Reading{Recycle: window.recycle}
+	calls, timeout := openRead(from, &reading), batch
+	streamed := limits.Rows >= streamedRows
+	if streamed {
+		calls = append(calls, ask(pinPlanSQL),
+			ask(streamWindowSQL, from.LastID, limits.Rows, limits.Bytes).each(window.collectUnordered(from.LastID, limits.Rows)))
+	} else {
+		calls = append(calls, ask(readWindowSQL, from.LastID, limits.Rows, limits.Bytes).each(window.collect))
 	}
-	calls, windowSQL, timeout := openRead(from, &reading), readWindowSQL, batch
-	if limits.Rows >= streamedRows {
-		calls, windowSQL = append(calls, ask(pinPlanSQL)), streamWindowSQL
-	}
-	calls = append(calls,
-		ask(windowSQL, from.LastID, limits.Rows, limits.Bytes).each(window.collect),
-		ask(readLateSpansSQL, from.Snapshot, from.Floor, from.LastID, recovered).each(collectSpans(&reading.Late)))
+	calls = append(calls, ask(readLateSpansSQL, from.Snapshot, from.Floor, from.LastID, recovered).each(collectSpans(&reading.Late)))
 	if recovered {
 		calls, timeout = append(calls, ask(raiseFloorSQL, from.Floor).into(&reading.Floor)), bulk
 	}
 	err := s.send(ctx, timeout, append(calls, commit)...)
+	if streamed {
+		window.order(limits.Rows)
+	}
 	reading.Window = window.events
 	return reading, err
 }

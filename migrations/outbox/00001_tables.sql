@@ -93,7 +93,8 @@ CREATE TABLE outbox.events_1 PARTITION OF outbox.events (PRIMARY KEY (id)) FOR V
     WITH (autovacuum_vacuum_insert_threshold = -1);
 CREATE TABLE outbox.events_2 PARTITION OF outbox.events (PRIMARY KEY (id)) FOR VALUES IN (2)
     WITH (autovacuum_vacuum_insert_threshold = -1);
-CREATE INDEX events_by_xid ON outbox.events (xid, id);
+-- It has every row. The predicate only keeps a query on ids alone from scanning all of it, which stale statistics can make look cheap.
+CREATE INDEX events_by_xid ON outbox.events (xid, id) WHERE xid IS NOT NULL;
 
 -- A row for each slot that is wholly published and serves out its retention.
 CREATE TABLE outbox.published_slots (

@@ -72,8 +72,8 @@ RETURN CASE pg_sequence_last_value('outbox.ring_position') - outbox.server_stamp
 CREATE FUNCTION outbox.slot_is_published(old_slot smallint, mirror outbox.relay_state) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    lowest  xid8 := (SELECT xid FROM outbox.events WHERE slot = old_slot ORDER BY xid, id LIMIT 1);
-    highest xid8 := (SELECT xid FROM outbox.events WHERE slot = old_slot ORDER BY xid DESC, id DESC LIMIT 1);
+    lowest  xid8 := (SELECT xid FROM outbox.events WHERE slot = old_slot AND xid >= '0' ORDER BY xid, id LIMIT 1);
+    highest xid8 := (SELECT xid FROM outbox.events WHERE slot = old_slot AND xid >= '0' ORDER BY xid DESC, id DESC LIMIT 1);
 BEGIN
     IF (SELECT id FROM outbox.events WHERE slot = old_slot ORDER BY id DESC LIMIT 1) > mirror.last_id THEN
         RETURN false;

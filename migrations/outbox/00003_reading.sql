@@ -79,18 +79,47 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
--- The highest id of a read above after_id. Like the other reads it stops at
--- max_rows, or with the row that reaches max_bytes. It detoasts nothing.
+-- The rows above after_id, in id order. Like the other reads it stops at
+-- max_rows, or with the row that reaches max_bytes. It keeps its plan, and suits a few rows.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.read_by_id(after_id bigint, max_rows integer, max_bytes bigint)
+RETURNS SETOF outbox.read_event LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    event outbox.read_event;
+BEGIN
+    FOR event IN
+        SELECT id, xid, created_at, uuid, size, partition, topic, key, payload, headers, idempotency_key
+        FROM outbox.events WHERE id > after_id ORDER BY id LIMIT max_rows
+    LOOP
+        RETURN NEXT event;
+        max_bytes := max_bytes - event.size;
+        EXIT WHEN max_bytes <= 0;
+    END LOOP;
+END $$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE FUNCTION outbox.measure_ids(after_id bigint, upto_id bigint, OUT events integer, OUT bytes bigint)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    SELECT count(*), coalesce(sum(size), 0) INTO events, bytes FROM outbox.events WHERE id > after_id AND id <= upto_id;
+END $$;
+-- +goose StatementEnd
+
+-- The id up to which outbox.read_by_id would read. It detoasts nothing.
 -- +goose StatementBegin
 CREATE FUNCTION outbox.window_end(after_id bigint, max_rows integer, max_bytes bigint) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    last_id bigint;
-    bytes   bigint;
+    last_id bigint := after_id + max_rows;
+    dense   record := outbox.measure_ids(after_id, last_id);
+    bytes   bigint := dense.bytes;
 BEGIN
-    SELECT max(id), sum(size) INTO last_id, bytes
-    FROM (SELECT id, size FROM outbox.events WHERE id > after_id ORDER BY id LIMIT max_rows) AS e;
-    -- A running sum costs thrice as much, and the relay picks max_rows so that it is seldom needed.
+    IF dense.events < max_rows THEN -- make up for the gaps
+        SELECT coalesce(max(id), last_id), bytes + coalesce(sum(size), 0) INTO last_id, bytes
+        FROM (SELECT id, size FROM outbox.events WHERE id > last_id ORDER BY id LIMIT max_rows - dense.events) AS e;
+    END IF;
+    -- A running sum is dear, and the relay picks max_rows so that it is seldom needed.
     IF bytes > max_bytes THEN
         SELECT id INTO last_id FROM (
             SELECT id, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total
@@ -101,23 +130,15 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
--- The rows of such a read. Postgres inlines this, so they stream to the
--- relay; a PL/pgSQL function would first store them all, at twice the cost.
+-- The same rows in any order, for a backlog. Postgres inlines this, so they
+-- stream to the relay; a PL/pgSQL function would first store them all, at twice
+-- the cost. Its caller needs the settings of outbox.measure_ids.
 -- +goose StatementBegin
 CREATE FUNCTION outbox.stream_by_id(after_id bigint, max_rows integer, max_bytes bigint)
 RETURNS SETOF outbox.read_event LANGUAGE sql STABLE AS $$
     SELECT id, xid, created_at, uuid, size, partition, topic, key, payload, headers, idempotency_key
-    FROM outbox.events WHERE id > after_id AND id <= (SELECT outbox.window_end(after_id, max_rows, max_bytes)) ORDER BY id
+    FROM outbox.events WHERE id > after_id AND id <= (SELECT outbox.window_end(after_id, max_rows, max_bytes))
 $$;
--- +goose StatementEnd
-
--- For a few rows, planning is the larger cost, and this keeps its plan.
--- +goose StatementBegin
-CREATE FUNCTION outbox.read_by_id(after_id bigint, max_rows integer, max_bytes bigint)
-RETURNS SETOF outbox.read_event LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN QUERY SELECT * FROM outbox.stream_by_id(after_id, max_rows, max_bytes);
-END $$;
 -- +goose StatementEnd
 
 -- The rows of some xids with ids in (after_id, upto_id], in (xid, id) order.
@@ -200,8 +221,10 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
-CALL outbox.pin_plans('outbox.has_anchor', 'outbox.window_end', 'outbox.read_by_id',
+CALL outbox.pin_plans('outbox.has_anchor', 'outbox.read_by_id', 'outbox.measure_ids', 'outbox.window_end',
     'outbox.read_by_xid', 'outbox.read_spans', 'outbox.raise_floor', 'outbox.held_back');
+-- Writers fill different pages, so neighbouring ids hop between them. A bitmap scan visits each page once.
+ALTER FUNCTION outbox.measure_ids SET enable_bitmapscan = on SET enable_indexscan = off;
 
 -- What is not yet published, as far as the mirror knows: it trails Kafka by under a second.
 CREATE VIEW outbox.pending AS
