@@ -1,14 +1,17 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 )
@@ -126,7 +129,14 @@ func (b *batch) commit(ctx context.Context, client *kgo.Client) error {
 
 // runPipe scans while several producers commit, so that none of Kafka's waits idles the machine.
 func runPipe(ctx context.Context, task childTask) error {
-	conn, err := pgconn.Connect(ctx, task.DatabaseURL)
+	config, err := pgconn.ParseConfig(task.DatabaseURL)
+	if err != nil {
+		return err
+	}
+	config.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend { // as in the relay
+		return pgproto3.NewFrontend(bufio.NewReaderSize(r, 64<<10), w)
+	}
+	conn, err := pgconn.ConnectConfig(ctx, config)
 	if err != nil {
 		return err
 	}

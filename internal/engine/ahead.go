@@ -2,48 +2,66 @@ package engine
 
 import "context"
 
-// readAhead reads a backlog beside the loop, so that Postgres works while Kafka does.
-// It owns the term's reader until it has delivered a window that is not full.
+// readAhead reads a backlog and assembles it beside the loop, so that no step waits for another's round trips.
+// It owns the term's reader and straddlers until it has delivered a window that is not full.
 type readAhead struct {
+	read, assembled *stage
+	cancel          context.CancelFunc
+}
+
+// stage is a goroutine that hands on windows, up to the first that is not full.
+type stage struct {
 	windows chan *window
 	err     error // set before windows is closed
-	cancel  context.CancelFunc
 }
 
 func (t *term) readAhead(ctx context.Context) *readAhead {
 	ctx, cancel := context.WithCancel(ctx)
-	ahead := &readAhead{windows: make(chan *window, 1), cancel: cancel}
+	read := t.startStage(ctx, t.reader.read)
+	assembled := t.startStage(ctx, func(ctx context.Context) (*window, error) {
+		next, err := read.next()
+		if err != nil {
+			return nil, err
+		}
+		return next, t.assemble(ctx, next)
+	})
+	return &readAhead{read, assembled, cancel}
+}
+
+func (t *term) startStage(ctx context.Context, produce func(context.Context) (*window, error)) *stage {
+	s := &stage{windows: make(chan *window)}
 	t.tasks.Go(func() {
-		defer close(ahead.windows)
-		defer cancel()
+		defer close(s.windows)
 		for more := true; more; {
 			var next *window
-			if next, ahead.err = t.reader.read(ctx); ahead.err != nil {
+			if next, s.err = produce(ctx); s.err != nil {
 				return
 			}
 			more = next.more
 			select {
-			case ahead.windows <- next:
+			case s.windows <- next:
 			case <-ctx.Done():
-				ahead.err = ctx.Err()
+				s.err = ctx.Err()
 				return
 			}
 		}
 	})
-	return ahead
+	return s
 }
 
-func (a *readAhead) next() (*window, error) {
-	if next, ok := <-a.windows; ok {
+func (s *stage) next() (*window, error) {
+	if next, ok := <-s.windows; ok {
 		return next, nil
 	}
-	return nil, a.err
+	return nil, s.err
 }
 
-// discard stops it, and drops what it has read.
-func (a *readAhead) discard() {
+// stop drops what has not been delivered, and returns once both stages have ended.
+func (a *readAhead) stop() {
 	a.cancel()
-	for next := range a.windows {
-		next.Recycle()
+	for _, s := range []*stage{a.assembled, a.read} {
+		for next := range s.windows {
+			next.Recycle()
+		}
 	}
 }

@@ -19,9 +19,9 @@ type openTransaction struct {
 }
 
 // publish sends a window's transactions, apart from those that it has to park. It commits if it parks any.
-func (t *term) publish(ctx context.Context, w *window, transactions []cursor.Transaction) error {
-	for i := range transactions {
-		if transactions[i].Rows == nil {
+func (t *term) publish(ctx context.Context, w *window) error {
+	for i := range w.transactions {
+		if w.transactions[i].Rows == nil {
 			// One that is streamed gets the whole of a timeout.
 			if err := t.commitOpen(ctx); err != nil {
 				return err
@@ -29,7 +29,7 @@ func (t *term) publish(ctx context.Context, w *window, transactions []cursor.Tra
 			break
 		}
 	}
-	free, held, err := t.sift(ctx, Ring, transactions, nil)
+	free, held, err := t.sift(ctx, Ring, w.transactions, nil)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/outboxrelay/outbox-relay/internal/cursor"
 )
 
 // MaxPoll is how long an event can go unnoticed.
@@ -67,14 +69,10 @@ func (t *term) step(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	transactions, err := t.assemble(ctx, next)
-	if err != nil {
-		return err
-	}
-	if t.flow.idle = len(transactions) == 0 && !next.more; !t.flow.idle {
+	if t.flow.idle = len(next.transactions) == 0 && !next.more; !t.flow.idle {
 		t.flow.lastEvent = time.Now()
 	}
-	if err := t.publish(ctx, next, transactions); err != nil {
+	if err := t.publish(ctx, next); err != nil {
 		return err
 	}
 
@@ -124,17 +122,19 @@ func (t *term) poll(ctx context.Context) error {
 // nextWindow reads ahead only in a backlog: once the relay has caught up, a read just before the send is fresher.
 func (t *term) nextWindow(ctx context.Context) (next *window, err error) {
 	if t.flow.ahead != nil {
-		next, err = t.flow.ahead.next()
-	} else {
-		next, err = t.reader.read(ctx)
+		next, err = t.flow.ahead.assembled.next()
+	} else if next, err = t.reader.read(ctx); err == nil {
+		err = t.assemble(ctx, next)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if t.setDraining(next.more); !next.more {
-		t.flow.ahead = nil
-	} else if t.flow.ahead == nil {
+	switch t.setDraining(next.more); {
+	case next.more && t.flow.ahead == nil:
 		t.flow.ahead = t.readAhead(ctx)
+	case !next.more && t.flow.ahead != nil:
+		t.flow.ahead.stop()
+		t.flow.ahead = nil
 	}
 	return next, nil
 }
@@ -146,8 +146,8 @@ func (t *term) hold(ctx context.Context, activity, why string) error {
 	}
 	if t.flow.ahead != nil {
 		// Its rows could be erased before the relay goes on.
-		t.flow.ahead.discard()
-		t.flow.ahead, t.reader = nil, t.newReader()
+		t.flow.ahead.stop()
+		t.flow.ahead, t.reader, t.straddlers = nil, t.newReader(), cursor.Straddlers{}
 		t.setDraining(false)
 	}
 	t.working()

@@ -22,6 +22,8 @@ type window struct {
 	whole  bool          // no transaction has rows outside Window and LateRows
 	more   bool          // the read left rows out
 	readAt time.Time
+
+	transactions []cursor.Transaction // once it is assembled
 }
 
 // reader turns a cursor into windows. It runs ahead of what is committed.
