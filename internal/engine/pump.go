@@ -15,7 +15,7 @@ const (
 	// An idle relay polls less often the longer it has been idle.
 	minPoll = time.Millisecond
 	// quietWait is how long Postgres may then go on polling by itself, which wakes one process and not two.
-	quietWait = 500 * time.Millisecond
+	quietWait = 750 * time.Millisecond
 	// commitPeriod is how long a Kafka transaction takes in further batches of a backlog.
 	commitPeriod = 200 * time.Millisecond
 	// keepAlivePeriod keeps the checkpoint near its topic's end, and the transactional id from expiring.
@@ -29,6 +29,7 @@ type flow struct {
 	inFlight   *window    // the last one, which Kafka may not have taken yet
 	idle       bool       // the last read found nothing
 	draining   bool       // the last read left rows out
+	lastRead   time.Time  // when the last read or poll began
 	lastEvent  time.Time
 	lastCommit time.Time
 }
@@ -69,6 +70,7 @@ func (t *term) step(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	t.flow.lastRead = next.readAt
 	if t.flow.idle = len(next.transactions) == 0 && !next.more; !t.flow.idle {
 		t.flow.lastEvent = time.Now()
 	}
@@ -113,7 +115,10 @@ func (t *term) poll(ctx context.Context) error {
 	if period >= MaxPoll {
 		period, wait = MaxPoll, quietWait
 	}
-	sleep(ctx, period)
+	if rest := period - time.Since(t.flow.lastRead); rest > 0 {
+		sleep(ctx, rest)
+	}
+	t.flow.lastRead = time.Now()
 	news, err := t.reader.hasNews(ctx, wait)
 	t.flow.idle = !news
 	return err

@@ -46,16 +46,24 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
+-- The first xid that was not yet assigned when this transaction first asked. A snapshot's xmax can be lower.
+CREATE FUNCTION outbox.next_xid() RETURNS bigint LANGUAGE sql STABLE
+RETURN pg_snapshot_xmin(pg_current_snapshot())::text::bigint + age(pg_snapshot_xmin(pg_current_snapshot())::xid);
+
 -- The poll of an idle relay: has any transaction with events committed since
 -- the snapshot? It asks again after each period, for as long as wait, and
 -- returns the last snapshot that it judged. It needs READ COMMITTED.
 -- +goose StatementBegin
 CREATE FUNCTION outbox.await_news(INOUT seen pg_snapshot, floor bigint, wait interval, period interval, client_sees_pid bigint,
     OUT news boolean)
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    present pg_snapshot;
-    polls   integer := 0;
+    seconds  constant float8 := date_part('epoch', period);
+    drawn    constant bigint := pg_sequence_last_value('outbox.event_id');
+    next_xid xid8;
+    present  pg_snapshot;
+    polls    integer := 0;
+    slept    text;
 BEGIN
     -- A pooler shows its clients another pid. Its connections may be scarce, so none is kept waiting.
     IF wait > '0' AND client_sees_pid = pg_backend_pid() THEN
@@ -63,18 +71,21 @@ BEGIN
         polls := trunc(date_part('epoch', least(wait,
             nullif(current_setting('statement_timeout'), '0')::interval / 2,
             nullif(current_setting('transaction_timeout', true), '0')::interval / 2,
-            nullif(current_setting('log_min_duration_statement'), '-1')::interval / 2)) / date_part('epoch', period));
+            nullif(current_setting('log_min_duration_statement'), '-1')::interval / 2)) / seconds);
+        next_xid := outbox.next_xid()::text;
     END IF;
     news := false;
     LOOP
         present := pg_current_snapshot();
-        IF present::text <> seen::text THEN
+        -- Once all who were writing at the start are judged, only a new id can be news.
+        IF present::text <> seen::text AND (pg_snapshot_xmin(seen) >= next_xid
+            AND pg_sequence_last_value('outbox.event_id') IS NOT DISTINCT FROM drawn) IS NOT TRUE THEN
             news := EXISTS (SELECT FROM outbox.read_by_xid(outbox.finished_since(seen), floor, 9223372036854775807, 1, 1));
             seen := present;
         END IF;
         EXIT WHEN news OR polls = 0;
         polls := polls - 1;
-        PERFORM pg_sleep(date_part('epoch', period));
+        slept := pg_sleep(seconds); -- cheaper than PERFORM
     END LOOP;
 END $$;
 -- +goose StatementEnd

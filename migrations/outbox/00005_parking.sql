@@ -158,7 +158,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     EXECUTE format('GRANT EXECUTE ON FUNCTION
         outbox.acquire_lease, outbox.renew_lease, outbox.settle, outbox.fork, outbox.count_stranded,
-        outbox.system_id, outbox.unfinished_xids, outbox.finished_since, outbox.has_anchor, outbox.await_news,
+        outbox.system_id, outbox.next_xid, outbox.unfinished_xids, outbox.finished_since, outbox.has_anchor, outbox.await_news,
         outbox.read_by_id, outbox.measure_ids, outbox.window_end, outbox.stream_by_id,
         outbox.read_by_xid, outbox.read_spans, outbox.raise_floor,
         outbox.park, outbox.begin_release, outbox.explain_parked, outbox.list_parked, outbox.read_parked,
