@@ -118,7 +118,10 @@ func (t *term) poll(ctx context.Context) error {
 	if rest := period - time.Since(t.flow.lastRead); rest > 0 {
 		sleep(ctx, rest)
 	}
-	t.flow.lastRead = time.Now()
+	if t.flow.lastRead = time.Now(); t.flow.lastRead.Sub(t.flow.lastEvent) < 4*minPoll {
+		t.flow.idle = false // in steady traffic, asking first would only add a round trip
+		return nil
+	}
 	news, err := t.reader.hasNews(ctx, wait)
 	t.flow.idle = !news
 	return err

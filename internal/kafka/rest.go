@@ -8,15 +8,19 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// brokerRetryStep is the default of the broker's add.partitions.to.txn.retry.backoff.ms.
-const brokerRetryStep = 20 * time.Millisecond
+const (
+	// brokerRetryStep is the default of the broker's add.partitions.to.txn.retry.backoff.ms.
+	brokerRetryStep = 20 * time.Millisecond
+	// shortestNap is about what it costs to sleep at all.
+	shortestNap = 100 * time.Microsecond
+)
 
 // Rest implements [engine.Session].
 //
-// Kafka answers a commit before it has written the markers, which takes about
-// a millisecond. A transaction that starts meanwhile is put off for a whole
-// brokerRetryStep, so it is quicker to ask the coordinator when it is done.
-// This only saves time, so an answer that does not help ends the wait.
+// Kafka answers a commit before it has written the markers. A transaction that
+// starts meanwhile is put off for a whole brokerRetryStep, so it is quicker to
+// ask the coordinator when it is done. Asking too soon takes its time from the
+// markers. This only saves time, so an answer that does not help ends the wait.
 func (s *session) Rest(ctx context.Context) error {
 	if s.id == "" {
 		return nil
@@ -26,12 +30,31 @@ func (s *session) Rest(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*brokerRetryStep)
 	defer cancel()
 	for tries := 0; ; tries++ {
+		if pause := s.markerTime.pause(tries); pause >= shortestNap {
+			nap(pause)
+		}
 		response, err := request.RequestWith(ctx, s.client)
 		if err != nil || len(response.TransactionStates) != 1 || !strings.HasPrefix(response.TransactionStates[0].State, "Prepare") {
+			s.markerTime.learn(tries)
 			return nil
 		}
-		if tries > 0 {
-			time.Sleep(time.Millisecond)
-		}
+	}
+}
+
+// markerTime is how long after a commit it is worth asking. It settles where two first answers of three are yes.
+type markerTime time.Duration
+
+func (m markerTime) pause(tries int) time.Duration {
+	if tries == 0 {
+		return time.Duration(m)
+	}
+	return min(time.Duration(tries)*shortestNap+time.Duration(m)/8, brokerRetryStep/8)
+}
+
+func (m *markerTime) learn(tries int) {
+	if step := *m/16 + markerTime(shortestNap/16); tries == 0 {
+		*m = max(*m-step, 0)
+	} else {
+		*m = min(*m+2*step, markerTime(brokerRetryStep))
 	}
 }

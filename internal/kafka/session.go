@@ -35,6 +35,7 @@ type session struct {
 	// One flight fills while Kafka works on the other.
 	boarding, airborne *flight
 	watch              watch
+	markerTime         markerTime
 }
 
 func (b *Broker) newSession(ctx context.Context, producer engine.Producer) *session {
