@@ -1,8 +1,11 @@
 package outbox
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -10,22 +13,22 @@ import (
 // strings, bytes, integers and booleans, which every driver sends alike in
 // every mode. Arrays, times and nil slices are where they differ.
 func encode(msgs []Message) (statement string, args []any) {
-	if len(msgs) == 1 {
+	switch {
+	case len(msgs) == 1:
 		return enqueueOneSQL, encodeOne(&msgs[0])
+	case areAlike(msgs):
+		return enqueueAlikeSQL, encodeAlike(msgs)
 	}
-	return enqueueManySQL, encodeMany(msgs)
+	return enqueueEachSQL, encodeEach(msgs)
 }
 
 func encodeOne(m *Message) []any {
-	var key, value, headers, idempotencyKey, partition, deliverAt any
+	var key, value, idempotencyKey, partition, deliverAt any
 	if m.Key != nil {
 		key = m.Key
 	}
 	if m.Value != nil {
 		value = m.Value
-	}
-	if len(m.Headers) > 0 {
-		headers = toJSON(encodeHeaders(m.Headers))
 	}
 	if m.IdempotencyKey != "" {
 		idempotencyKey = m.IdempotencyKey
@@ -36,7 +39,39 @@ func encodeOne(m *Message) []any {
 	if !m.DeliverAt.IsZero() {
 		deliverAt = m.DeliverAt.UTC().Format(time.RFC3339Nano)
 	}
-	return []any{m.Topic, key, value, headers, idempotencyKey, partition, m.Tombstone, deliverAt}
+	return []any{m.Topic, key, value, headersArgument(m.Headers), idempotencyKey, partition, m.Tombstone, deliverAt}
+}
+
+// areAlike reports whether msgs have nothing but a key and a value of their own, so that one INSERT can take them all.
+func areAlike(msgs []Message) bool {
+	return !slices.ContainsFunc(msgs, func(m Message) bool {
+		return m.IdempotencyKey != "" || m.Partition != nil || m.Tombstone || !m.DeliverAt.IsZero() ||
+			m.Topic != msgs[0].Topic || !slices.EqualFunc(m.Headers, msgs[0].Headers, func(a, b Header) bool {
+			return a.Key == b.Key && bytes.Equal(a.Value, b.Value) && (a.Value == nil) == (b.Value == nil)
+		})
+	})
+}
+
+func encodeAlike(msgs []Message) []any {
+	data := make([]byte, 0, dataSize(msgs))
+	starts, keyLengths, valueLengths := make([]string, len(msgs)), make([]string, len(msgs)), make([]string, len(msgs))
+	for i := range msgs {
+		key, value := msgs[i].Key, msgs[i].Value
+		starts[i], keyLengths[i], valueLengths[i] = strconv.Itoa(len(data)+1), "NULL", strconv.Itoa(len(value))
+		if key != nil {
+			keyLengths[i] = strconv.Itoa(len(key))
+		}
+		data = append(append(data, key...), value...)
+	}
+	array := func(elements []string) string { return "{" + strings.Join(elements, ",") + "}" }
+	return []any{msgs[0].Topic, data, headersArgument(msgs[0].Headers), array(starts), array(keyLengths), array(valueLengths)}
+}
+
+func dataSize(msgs []Message) (size int) {
+	for i := range msgs {
+		size += len(msgs[i].Key) + len(msgs[i].Value)
+	}
+	return size
 }
 
 // A row describes a message whose key and value lie in a shared string of
@@ -53,12 +88,8 @@ type row struct {
 	DeliverAt      time.Time    `json:"deliver_at,omitzero"`
 }
 
-func encodeMany(msgs []Message) []any {
-	var size int
-	for i := range msgs {
-		size += len(msgs[i].Key) + len(msgs[i].Value)
-	}
-	data := make([]byte, 0, size)
+func encodeEach(msgs []Message) []any {
+	data := make([]byte, 0, dataSize(msgs))
 	place := func(b []byte) (at int) {
 		if b == nil {
 			return 0
@@ -81,6 +112,13 @@ type headerJSON struct {
 	Key    string `json:"key"`
 	Value  any    `json:"value,omitzero"`
 	Base64 []byte `json:"base64,omitzero"`
+}
+
+func headersArgument(headers []Header) any {
+	if len(headers) == 0 {
+		return nil
+	}
+	return toJSON(encodeHeaders(headers))
 }
 
 func encodeHeaders(headers []Header) []headerJSON {

@@ -15,7 +15,8 @@ import (
 
 var (
 	enqueueOneSQL    = sqlfiles.Statement("write/enqueue_one")
-	enqueueManySQL   = sqlfiles.Statement("write/enqueue_many")
+	enqueueAlikeSQL  = sqlfiles.Statement("write/enqueue_alike")
+	enqueueEachSQL   = sqlfiles.Statement("write/enqueue_each")
 	maxEventBytesSQL = sqlfiles.Statement("write/max_event_bytes")
 	cancelSQL        = sqlfiles.Statement("write/cancel")
 )

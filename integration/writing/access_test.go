@@ -35,7 +35,7 @@ func TestNothingIsOpenToPublic(t *testing.T) {
 func TestWriterCanOnlyWrite(t *testing.T) {
 	t.Parallel()
 	writer := writerOf(t, rig.NewOutbox(t))
-	require.Equal(t, []string{"cancel", "enqueue", "enqueued", "held_back", "refuse", "schema_version", "text_bytes"}, rig.Value[[]string](writer, `
+	require.Equal(t, []string{"cancel", "enqueue", "enqueue_many", "enqueued", "held_back", "refuse", "schema_version", "text_bytes"}, rig.Value[[]string](writer, `
 		SELECT array_agg(DISTINCT proname::text ORDER BY proname::text) FROM pg_proc
 		WHERE pronamespace = 'outbox'::regnamespace AND has_function_privilege(oid, 'EXECUTE')`))
 	require.Equal(t, []string{"pending", "settings"}, rig.Value[[]string](writer, `
@@ -70,9 +70,9 @@ func TestCallersSearchPathChangesNothing(t *testing.T) {
 	run(t, tx, `SET LOCAL search_path = decoy, pg_temp, pg_catalog;
 		CREATE TEMP TABLE events (); CREATE TEMP TABLE settings (); CREATE TEMP TABLE text (); CREATE TEMP TABLE bytea ()`)
 	run(t, tx, `SELECT outbox.enqueue('t', '\xk', '\xv', '{"h": "1"}', 'i'), outbox.enqueue('t', 2, '2'::json), outbox.enqueue('t', 3, '3'::jsonb),
-		outbox.enqueue('t', 4, '4', NULL, 'later', deliver_at => '2999-01-01')`)
+		outbox.enqueue('t', 4, '4', NULL, 'later', deliver_at => '2999-01-01'), outbox.enqueue_many('t', ARRAY[5], ARRAY['5'])`)
 	run(t, tx, "SELECT outbox.cancel('t', 'later'); SELECT FROM outbox.pending; DISCARD TEMP; RESET search_path")
-	require.Equal(t, "t key=`\\xk` value=`\\xv` header[`h`]=`1` idempotency-key=`i`\nt key=`2` value=`2`\nt key=`3` value=`3`\n",
+	require.Equal(t, "t key=`\\xk` value=`\\xv` header[`h`]=`1` idempotency-key=`i`\nt key=`2` value=`2`\nt key=`3` value=`3`\nt key=`5` value=`5`\n",
 		outboxtest.Format(enqueued(t, tx)))
 	require.NoError(t, tx.Rollback(t.Context()))
 }

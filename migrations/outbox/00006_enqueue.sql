@@ -9,6 +9,11 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
+-- Whether a topic needs no closer look. Postgres inlines this, like the other one-line functions here.
+CREATE FUNCTION outbox.is_usual_topic(topic text) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN (topic COLLATE "C" ~ '^[A-Za-z0-9][A-Za-z0-9._-]*$' AND octet_length(topic) <= 249
+    AND NOT starts_with(topic COLLATE "C", 'outbox-relay')) IS TRUE;
+
 -- +goose StatementBegin
 CREATE FUNCTION outbox.check_topic(topic text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -20,6 +25,24 @@ BEGIN
     END IF;
 END $$;
 -- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE FUNCTION outbox.check_size(size bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM outbox.refuse('payload', format('makes an event of %s bytes with its key and headers, over the limit of %s', size, max_event_bytes),
+        'Raise max.message.bytes in Kafka, then max_event_bytes with outbox.configure.')
+    FROM outbox.settings WHERE size > max_event_bytes;
+    RETURN size;
+END $$;
+-- +goose StatementEnd
+
+-- What an event counts toward the size limit.
+CREATE FUNCTION outbox.event_size(key bytea, payload bytea, headers bytea[], idempotency_key text) RETURNS bigint LANGUAGE sql STABLE
+RETURN coalesce(octet_length(payload), 0)::bigint + coalesce(octet_length(key), 0)
+    + coalesce(pg_column_size(headers), 0) + coalesce(octet_length(idempotency_key), 0);
+
+CREATE FUNCTION outbox.is_key_type(type regtype) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN type = ANY ('{bytea,text,varchar,uuid,int8,int4,int2}'::regtype[]);
 
 -- Turns either form of headers into name, value, name, value.
 -- +goose StatementBegin
@@ -96,14 +119,13 @@ DECLARE
     slot      smallint;
 BEGIN
     -- Postgres sets each expression up anew in each transaction, so the usual call meets as few as can be.
-    IF (topic COLLATE "C" ~ '^[A-Za-z0-9][A-Za-z0-9._-]*$' AND octet_length(topic) <= 249
-        AND NOT starts_with(topic COLLATE "C", 'outbox-relay')) IS NOT TRUE THEN
+    IF NOT outbox.is_usual_topic(topic) THEN
         PERFORM outbox.check_topic(topic);
     END IF;
 
     IF pg_typeof(key) = 'bytea'::regtype THEN
         key_bytes := key;
-    ELSIF pg_typeof(key) <> ALL ('{text,varchar,uuid,int8,int4,int2}'::regtype[]) THEN
+    ELSIF NOT outbox.is_key_type(pg_typeof(key)) THEN
         PERFORM outbox.refuse('key', format('cannot be of type %s', pg_typeof(key)), 'Cast it to text, bytea, uuid or an integer.');
     ELSIF starts_with(key::text COLLATE "C", E'\\x') THEN
         key_bytes := outbox.text_bytes('key', key::text);
@@ -127,12 +149,9 @@ BEGIN
             flat := outbox.flatten_headers(headers);
         END IF;
 
-        size := coalesce(octet_length(payload), 0)::bigint + coalesce(octet_length(key_bytes), 0)
-            + coalesce(pg_column_size(flat), 0) + coalesce(octet_length(idempotency_key), 0);
+        size := outbox.event_size(key_bytes, payload, flat, idempotency_key);
         IF size > 1048000 THEN
-            PERFORM outbox.refuse('payload', format('makes an event of %s bytes with its key and headers, over the limit of %s', size, max_event_bytes),
-                'Raise max.message.bytes in Kafka, then max_event_bytes with outbox.configure.')
-            FROM outbox.settings WHERE size > max_event_bytes;
+            PERFORM outbox.check_size(size);
         END IF;
 
         IF idempotency_key IS NOT NULL THEN
@@ -203,6 +222,48 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
+CREATE FUNCTION outbox.to_bytes(argument text, value bytea) RETURNS bytea LANGUAGE sql IMMUTABLE RETURN value;
+CREATE FUNCTION outbox.to_bytes(argument text, value anyelement) RETURNS bytea LANGUAGE sql
+AS 'SELECT outbox.text_bytes(argument, value::pg_catalog.text)';
+
+-- Enqueues events that differ only in key and payload, in one INSERT. Returns how many.
+-- +goose StatementBegin
+CREATE FUNCTION outbox.enqueue_many(topic text, keys anycompatiblearray, payloads anyarray, headers jsonb DEFAULT NULL)
+RETURNS integer LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    flat bytea[];
+    slot smallint;
+BEGIN
+    IF NOT outbox.is_usual_topic(topic) THEN
+        PERFORM outbox.check_topic(topic);
+    END IF;
+    IF NOT outbox.is_key_type(pg_typeof(keys[1])) THEN
+        PERFORM outbox.refuse('keys', format('cannot be of type %s', pg_typeof(keys)), 'Cast each to text, bytea, uuid or an integer.');
+    ELSIF pg_typeof(payloads) <> ALL ('{bytea[],text[],varchar[],json[],jsonb[]}'::regtype[]) THEN
+        PERFORM outbox.refuse('payloads', format('cannot be of type %s', pg_typeof(payloads)), 'Cast each to text, json, jsonb or bytea.');
+    ELSIF num_nulls(VARIADIC payloads) IS DISTINCT FROM 0 THEN
+        PERFORM outbox.refuse('payloads', 'is NULL or holds a NULL',
+            'array_agg of no rows is NULL: add HAVING count(*) > 0. For a tombstone, call outbox.enqueue.');
+    ELSIF array_ndims(payloads) > 1 OR array_ndims(keys) > 1 THEN
+        PERFORM outbox.refuse('keys and payloads', 'must have one dimension');
+    ELSIF cardinality(keys) <> cardinality(payloads) THEN
+        PERFORM outbox.refuse('keys', format('has %s elements, and payloads has %s', cardinality(keys), cardinality(payloads)));
+    END IF;
+    IF headers IS NOT NULL THEN
+        flat := outbox.flatten_headers(headers);
+    END IF;
+
+    slot := outbox.current_slot();
+    INSERT INTO outbox.events
+    SELECT nextval('outbox.event_id'), pg_current_xact_id(), now(), gen_random_uuid(),
+        CASE WHEN size > 1048000 THEN outbox.check_size(size) ELSE size END, NULL, slot, topic, key, payload, flat
+    FROM (SELECT outbox.to_bytes('keys', k), outbox.to_bytes('payloads', p) FROM unnest(keys, payloads) AS given (k, p)) AS event (key, payload),
+        LATERAL (SELECT outbox.event_size(key, payload, flat, NULL)) AS measured (size);
+    RETURN cardinality(payloads);
+END $$;
+-- +goose StatementEnd
+
 -- Withdraws a scheduled event and frees its key. Returns false if there is none, or it is on its way.
 -- +goose StatementBegin
 CREATE FUNCTION outbox.cancel(topic text, idempotency_key text) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER AS $$
@@ -236,7 +297,7 @@ $$;
 CREATE FUNCTION outbox.grant_writer(role name) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    EXECUTE format('GRANT EXECUTE ON FUNCTION %s, outbox.text_bytes, outbox.refuse, outbox.cancel, outbox.enqueued, outbox.held_back TO %I',
+    EXECUTE format('GRANT EXECUTE ON FUNCTION %s, outbox.enqueue_many, outbox.text_bytes, outbox.refuse, outbox.cancel, outbox.enqueued, outbox.held_back TO %I',
         (SELECT string_agg(oid::regprocedure::text, ', ') FROM pg_proc
          WHERE pronamespace = 'outbox'::regnamespace AND proname = 'enqueue'), role);
     EXECUTE format('GRANT SELECT ON outbox.pending, outbox.settings TO %I', role);
