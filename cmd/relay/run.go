@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"strconv"
 	"strings"
@@ -27,7 +28,10 @@ const (
 	defaultListen = "127.0.0.1:9718"
 	// Against Go's 100, this trades a little CPU for less memory in a
 	// drain. A memory limit would instead thrash once large events outgrew it.
-	gcPercent = 50
+	gcPercent = 30
+	// gcBallast is never touched, so it takes no memory. Without it, the small heap
+	// of a relay that has caught up is collected so often that the latency shows it.
+	gcBallast = 12 << 20
 )
 
 func init() {
@@ -54,6 +58,7 @@ func init() {
 func run(ctx context.Context, cmd *cli.Command) error {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
+		defer runtime.KeepAlive(make([]byte, gcBallast))
 	}
 	all, err := databases(cmd)
 	if err != nil {
