@@ -211,6 +211,8 @@ type Session interface {
 	Send(ctx context.Context, events []cursor.Event) error
 	// Dispatch sets what was sent on its way, and waits until Kafka has taken what the last Dispatch did.
 	Dispatch(ctx context.Context) error
+	// Scattered reports whether the last events went to very many partitions. It is only a hint.
+	Scattered() bool
 	// Commit commits what was sent, with the checkpoint. An error leaves the outcome unknown.
 	Commit(ctx context.Context, checkpoint cursor.Checkpoint) error
 	// Rest waits until Kafka can start the next transaction without delay.

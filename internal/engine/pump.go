@@ -16,8 +16,6 @@ const (
 	minPoll = time.Millisecond
 	// quietWait is how long Postgres may then go on polling by itself, which wakes one process and not two.
 	quietWait = 750 * time.Millisecond
-	// commitPeriod is how long a Kafka transaction takes in further batches of a backlog.
-	commitPeriod = 200 * time.Millisecond
 	// keepAlivePeriod keeps the checkpoint near its topic's end, and the transactional id from expiring.
 	keepAlivePeriod = 30 * time.Second
 	heldPoll        = 100 * time.Millisecond // while paused or stalled
@@ -26,10 +24,10 @@ const (
 // flow is the state of the loop between two steps.
 type flow struct {
 	ahead      *readAhead // nil unless a backlog is being read
-	inFlight   *window    // the last one, which Kafka may not have taken yet
-	idle       bool       // the last read found nothing
-	draining   bool       // the last read left rows out
-	lastRead   time.Time  // when the last read or poll began
+	outflow    outflow
+	idle       bool      // the last read found nothing
+	draining   bool      // the last read left rows out
+	lastRead   time.Time // when the last read or poll began
 	lastEvent  time.Time
 	lastCommit time.Time
 }
@@ -77,18 +75,8 @@ func (t *term) step(ctx context.Context) error {
 	if err := t.publish(ctx, next); err != nil {
 		return err
 	}
-
-	if !next.more || t.patience.timeout > 0 || time.Since(t.open.since) >= commitPeriod {
-		err = t.commitOpen(ctx)
-	} else {
-		err = t.session.Dispatch(ctx)
-	}
-	if err != nil {
+	if err := t.forward(ctx, next); next.more || err != nil {
 		return err
-	}
-	t.recycle(next)
-	if next.more {
-		return nil
 	}
 	t.working()
 	if t.patience.timeout > 0 {
@@ -96,17 +84,6 @@ func (t *term) step(ctx context.Context) error {
 		return fmt.Errorf("%w: back to the usual transaction timeout", ErrRestart)
 	}
 	return t.keepAlive(ctx)
-}
-
-// recycle gives back the memory that Kafka has taken, once a window has been dispatched or committed.
-func (t *term) recycle(last *window) {
-	if t.flow.inFlight != nil {
-		t.flow.inFlight.Recycle()
-	}
-	if t.flow.inFlight = last; !t.open.sending {
-		last.Recycle()
-		t.flow.inFlight = nil
-	}
 }
 
 // poll ends the idleness if a read is worth it.

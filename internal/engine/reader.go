@@ -19,6 +19,7 @@ type window struct {
 	Reading
 	after  int64         // the last id before it
 	next   cursor.Cursor // once it is published
+	bytes  int64         // of Window
 	whole  bool          // no transaction has rows outside Window and LateRows
 	more   bool          // the read left rows out
 	readAt time.Time
@@ -95,7 +96,7 @@ func (r *reader) advance(reading Reading, whole bool) (*window, error) {
 	r.polled, r.recovered = reading.Snapshot, false
 	r.caughtUp = !r.limits.Reached(reading.Window)
 	r.adapt(reading.Window)
-	return &window{Reading: reading, after: after, next: r.cursor, whole: whole, more: !r.caughtUp, readAt: r.readAt}, nil
+	return &window{Reading: reading, after: after, next: r.cursor, bytes: cursor.Size(reading.Window), whole: whole, more: !r.caughtUp, readAt: r.readAt}, nil
 }
 
 // adapt has the row limit follow the last read, and stay just short of the byte limit, which is dearer to apply.

@@ -35,6 +35,7 @@ type session struct {
 	// One flight fills while Kafka works on the other.
 	boarding, airborne *flight
 	watch              watch
+	scattered          bool
 	markerTime         markerTime
 }
 
@@ -100,8 +101,18 @@ func (s *session) Dispatch(ctx context.Context) error {
 func (s *session) changeFlights(ctx context.Context) error {
 	s.boarding.takeOff(ctx)
 	s.boarding, s.airborne = s.airborne, s.boarding
-	return s.failure(s.boarding.land(ctx, s.client))
+	err := s.boarding.land(ctx, s.client)
+	if batches := s.watch.batches.Swap(0); batches > 0 {
+		s.scattered = batches >= scatteredBatches
+	}
+	return s.failure(err)
 }
+
+// scatteredBatches is where a broker starts to spend more on a flight's batches than on its records.
+const scatteredBatches = 128
+
+// Scattered implements [engine.Session].
+func (s *session) Scattered() bool { return s.scattered }
 
 // flush waits until Kafka has taken every record.
 func (s *session) flush(ctx context.Context) error {

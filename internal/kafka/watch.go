@@ -18,6 +18,7 @@ const silenceLimit = 10 * time.Second
 type watch struct {
 	endtxn.Watch
 	lastAnswer atomic.Int64 // when Kafka last took a batch, or its throttling ends, in Unix nanoseconds
+	batches    atomic.Int64 // that Kafka has taken since the session last looked
 
 	mu       sync.Mutex
 	timer    *time.Timer
@@ -98,6 +99,7 @@ func (w *watch) stop() {
 
 // OnProduceBatchWritten implements [kgo.HookProduceBatchWritten].
 func (w *watch) OnProduceBatchWritten(kgo.BrokerMetadata, string, int32, kgo.ProduceBatchMetrics) {
+	w.batches.Add(1)
 	w.answered(0)
 }
 

@@ -193,6 +193,12 @@ func (s *session) Dispatch(ctx context.Context) error {
 	return s.write(ctx, due)
 }
 
+// Scattered changes its mind from one transaction to the next.
+func (s *session) Scattered() (scattered bool) {
+	s.locked(func() { scattered = len(s.kafka.log)%2 == 0 })
+	return scattered
+}
+
 func (s *session) flush(ctx context.Context) error {
 	due := append(s.dispatched, s.buffered...)
 	s.dispatched, s.buffered = nil, nil
