@@ -45,15 +45,17 @@ func (t *term) pages(ctx context.Context, table Table, transaction *cursor.Trans
 	limits := t.config.Batch
 	limits.Rows = int(min(int64(limits.Rows), 1+2*limits.Bytes/(1+transaction.Bytes/transaction.Events)))
 	var seen int64
-	for page.After < page.Upto {
-		rows, err := t.store.ReadRows(ctx, table, page, limits)
+	for next := t.readPage(ctx, table, page, limits); page.After < page.Upto; {
+		rows, err := next()
 		if err != nil {
 			return err
 		}
 		if len(rows) == 0 {
 			break
 		}
-		page.After = rows[len(rows)-1].ID
+		if page.After = rows[len(rows)-1].ID; page.After < page.Upto {
+			next = t.readPage(ctx, table, page, limits)
+		}
 		rows = slices.DeleteFunc(rows, func(e cursor.Event) bool { return e.Tx != transaction.Tx })
 		seen += int64(len(rows))
 		if more, err := visit(rows); !more || err != nil {
@@ -67,4 +69,19 @@ func (t *term) pages(ctx context.Context, table Table, transaction *cursor.Trans
 		return ErrParkedChanged
 	}
 	return fmt.Errorf("%w: a transaction has %d of its %d events", ErrHistoryChanged, seen, transaction.Events)
+}
+
+// readPage starts a read, and returns a function that waits for it.
+func (t *term) readPage(ctx context.Context, table Table, page Selection, limits cursor.Limits) func() ([]cursor.Event, error) {
+	var rows []cursor.Event
+	var err error
+	done := make(chan struct{})
+	t.tasks.Go(func() {
+		defer close(done)
+		rows, err = t.store.ReadRows(ctx, table, page, limits)
+	})
+	return func() ([]cursor.Event, error) {
+		<-done
+		return rows, err
+	}
 }

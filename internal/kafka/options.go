@@ -39,12 +39,13 @@ func ProducerOptions() []kgo.Opt {
 // partitioner keeps a record's own partition, and otherwise picks the one that the Java client would.
 type partitioner struct{}
 
-func (partitioner) ForTopic(topic string) kgo.TopicPartitioner {
-	return &topicPartitioner{byKey: kgo.StickyKeyPartitioner(nil).ForTopic(topic)}
-}
+func (partitioner) ForTopic(string) kgo.TopicPartitioner { return &topicPartitioner{} }
+
+// byKey keeps no state for records that have a key.
+var byKey = kgo.StickyKeyPartitioner(nil).ForTopic("")
 
 type topicPartitioner struct {
-	byKey kgo.TopicPartitioner
+	keyless kgo.TopicPartitioner // made on first use, since it takes 5 kB
 	// own is the present record's partition as it came. The client asks RequiresConsistency
 	// once, but may ask Partition again after it has written its first choice into the record.
 	own int32
@@ -56,11 +57,20 @@ func (p *topicPartitioner) RequiresConsistency(r *kgo.Record) bool {
 }
 
 func (p *topicPartitioner) Partition(r *kgo.Record, partitions int) int {
-	if p.own >= 0 {
+	switch {
+	case p.own >= 0:
 		return int(p.own)
+	case r.Key != nil:
+		return byKey.Partition(r, partitions)
+	case p.keyless == nil:
+		p.keyless = kgo.StickyPartitioner().ForTopic(r.Topic)
 	}
-	return p.byKey.Partition(r, partitions)
+	return p.keyless.Partition(r, partitions)
 }
 
 // OnNewBatch spreads records without a key over the partitions.
-func (p *topicPartitioner) OnNewBatch() { p.byKey.(kgo.TopicPartitionerOnNewBatch).OnNewBatch() }
+func (p *topicPartitioner) OnNewBatch() {
+	if p.keyless != nil {
+		p.keyless.(kgo.TopicPartitionerOnNewBatch).OnNewBatch()
+	}
+}

@@ -133,19 +133,20 @@ END $$;
 -- +goose StatementBegin
 CREATE FUNCTION outbox.read_parked(xids int8multirange, after_id bigint, upto_id bigint, max_rows integer, max_bytes bigint)
 RETURNS SETOF outbox.read_event LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
+DECLARE
+    event outbox.read_event;
 BEGIN
-    RETURN QUERY
-    SELECT id, xid, created_at, uuid, size, partition, topic, key, payload, headers, idempotency_key
-    FROM (
-        SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total
-        FROM (
-            SELECT e.* FROM unnest(xids) AS r, LATERAL (
-                SELECT * FROM outbox.parked_events
-                WHERE (xid, id) > (lower(r)::text::xid8, after_id) AND xid < upper(r)::text::xid8
-                  AND id > after_id AND id <= upto_id
-                ORDER BY xid, id LIMIT max_rows) AS e
-            LIMIT max_rows) AS e
-    ) AS e WHERE total - size < max_bytes;
+    FOR event IN
+        SELECT e.* FROM unnest(xids) AS r, LATERAL (
+            SELECT id, xid, created_at, uuid, size, partition, topic, key, payload, headers, idempotency_key FROM outbox.parked_events
+            WHERE (xid, id) > (lower(r)::text::xid8, after_id) AND xid < upper(r)::text::xid8 AND id > after_id AND id <= upto_id
+            ORDER BY xid, id LIMIT max_rows) AS e
+        LIMIT max_rows
+    LOOP
+        RETURN NEXT event;
+        max_bytes := max_bytes - event.size;
+        EXIT WHEN max_bytes <= 0;
+    END LOOP;
 END $$;
 -- +goose StatementEnd
 

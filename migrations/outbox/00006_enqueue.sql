@@ -258,7 +258,8 @@ BEGIN
     INSERT INTO outbox.events
     SELECT nextval('outbox.event_id'), pg_current_xact_id(), now(), gen_random_uuid(),
         CASE WHEN size > 1048000 THEN outbox.check_size(size) ELSE size END, NULL, slot, topic, key, payload, flat
-    FROM (SELECT outbox.to_bytes('keys', k), outbox.to_bytes('payloads', p) FROM unnest(keys, payloads) AS given (k, p)) AS event (key, payload),
+    -- In FROM, unnest would first copy all elements, and spill them to disk.
+    FROM (SELECT outbox.to_bytes('keys', unnest(keys)), outbox.to_bytes('payloads', unnest(payloads))) AS event (key, payload),
         LATERAL (SELECT outbox.event_size(key, payload, flat, NULL)) AS measured (size);
     RETURN cardinality(payloads);
 END $$;
