@@ -95,14 +95,26 @@ const insertEvents = `INSERT INTO outbox.events (id, xid, created_at, uuid, size
 
 func TestReadsAreCheapWhateverTheStatistics(t *testing.T) {
 	t.Parallel()
-	for name, major := range map[string]int{"14": 14, "default": 0, "18": 18} {
+	for name, c := range map[string]struct {
+		major     int
+		deadPages bool
+	}{"14": {14, false}, "default": {0, false}, "18": {18, false}, "default, dead pages": {0, true}, "18, dead pages": {18, true}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			pg := rig.StartPostgres(t, servers.PostgresOptions{Major: major, Settings: map[string]string{"autovacuum": "off"}})
+			pg := rig.StartPostgres(t, servers.PostgresOptions{Major: c.major, Settings: map[string]string{"autovacuum": "off"}})
 			db := rig.Connect(t, pg.URL("postgres")).Migrate()
 			db.Exec("SELECT outbox.acquire_lease('test', gen_random_uuid(), 0, false, '1 day')")
 			writeTo(db, 2)
 			db.Exec("VACUUM ANALYZE")
+			if c.deadPages {
+				// Pages without live rows make every index look free to scan, however it grows.
+				undone := db.Begin()
+				_, err := undone.Exec(t.Context(), fmt.Sprintf(insertEvents, "generate_series % 3", 300))
+				require.NoError(t, err)
+				require.NoError(t, undone.Rollback(t.Context()))
+				db.Exec("ANALYZE outbox.events")
+				require.Equal(t, 3, db.Int("SELECT count(*) FROM pg_class WHERE relname ~ '^events_.$' AND reltuples = 0 AND relpages > 0"))
+			}
 			early := newMeter(t, db)
 			early.requireCheap("while empty", catchUp(db))
 

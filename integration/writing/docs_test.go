@@ -44,7 +44,7 @@ func TestWritingPageRunsOrQuotesTestedCode(t *testing.T) {
 			db.Exec(strings.ReplaceAll(snippet.Code, "'shop'", "'"+role+"'"))
 		}
 	}
-	require.Len(t, pending(t, db), 7)
+	require.Len(t, pending(t, db), 8)
 }
 
 func TestMigrationsPageRuns(t *testing.T) {
