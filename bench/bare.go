@@ -14,6 +14,8 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/outboxrelay/outbox-relay/internal/nap"
 )
 
 // bare stands for the two limits. In a drain it is the bare pipe: an unordered scan
@@ -219,6 +221,6 @@ func runBareTransactions(ctx context.Context, j job, topic string, events <-chan
 		if err := b.commit(ctx, client); err != nil {
 			return err
 		}
-		time.Sleep(j.tuning.milliseconds("pause.ms"))
+		nap.For(time.Duration(j.tuning.number("pause.us")) * time.Microsecond)
 	}
 }

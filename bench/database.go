@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
@@ -26,6 +27,8 @@ type store struct {
 	install func(context.Context, *database) error
 	// insert is a statement that ends in a select list, and holds {topic}, {key} and {payload}.
 	insert string
+	// bulk, if set, replaces insert over the rows of some arrays.
+	bulk string
 	// binary says that the payload is bytea, not text.
 	binary bool
 }
@@ -48,7 +51,7 @@ func (s *store) insertOne() string {
 
 // insertMany takes a topic, and arrays of keys and payloads.
 func (s *store) insertMany() string {
-	return s.statement("$1::text", "k", "p") + " FROM unnest($2::text[], $3::" + s.payloadType() + "[]) AS e (k, p)"
+	return cmp.Or(s.bulk, s.statement("$1::text", "k", "p")+" FROM unnest($2::text[], $3::"+s.payloadType()+"[]) AS e (k, p)")
 }
 
 func script(statements string) func(context.Context, *database) error {

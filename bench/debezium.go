@@ -7,7 +7,6 @@ import (
 	"log"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/outboxrelay/outbox-relay/integration/debezium"
 )
@@ -48,6 +47,10 @@ func debeziumSide(name string) *side {
 	}}
 }
 
+// prewarmWAL brings what a slot has yet to decode into the page cache, as the other sides' tables are in shared buffers.
+const prewarmWAL = `SELECT sum(length(pg_read_binary_file('pg_wal/' || name))) FROM pg_ls_waldir(), pg_replication_slots
+	WHERE slot_name = $1 AND name BETWEEN pg_walfile_name(restart_lsn) AND pg_walfile_name(pg_current_wal_lsn())`
+
 func startConnector(ctx context.Context, worker *debezium.Worker, j job) (*publisher, error) {
 	connector := debezium.Connector{Name: uniqueName(), DatabaseURL: j.db.urlFrom(j.site), Settings: j.tuning.with(tuning{
 		"transforms.outbox.route.topic.replacement":           "${routedByValue}",
@@ -61,6 +64,9 @@ func startConnector(ctx context.Context, worker *debezium.Worker, j job) (*publi
 		}
 	}
 	if err := j.db.exec(ctx, "SELECT pg_copy_logical_replication_slot($1, $2)", j.db.name, connector.Name); err != nil {
+		return nil, err
+	}
+	if err := j.db.exec(ctx, prewarmWAL, connector.Name); err != nil {
 		return nil, err
 	}
 	stop := func() {
@@ -116,10 +122,7 @@ func (l *lab) warm(ctx context.Context, s *side, t tuning) error {
 		})
 	})
 	if err == nil && kind.heapMB == 0 {
-		err = l.withFlow(ctx, l.home, s, l.settings.of(s, latencyProfile), func(f *flow) error {
-			_, err := f.offer(ctx, 5000, 1, 4*time.Second)
-			return err
-		})
+		err = l.warmLive(ctx, l.home, s)
 	}
 	if err != nil {
 		l.closeWorker(kind)

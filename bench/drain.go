@@ -94,10 +94,10 @@ func (l *lab) drain(ctx context.Context, b *backlog, s *side, t tuning) (d drain
 	return d, err
 }
 
-// The sides that read one store are measured on one backlog.
+// Debezium comes last, so that its slot has no other side's backlog to decode.
 var (
-	everySide   = [][]*side{{relay}, {bare}, {debeziumAtLeastOnce, debeziumExactlyOnce}, {watermill}}
-	exactlyOnce = [][]*side{{relay}, {bare}, {debeziumExactlyOnce}}
+	everySide   = []*side{relay, bare, watermill, debeziumAtLeastOnce, debeziumExactlyOnce}
+	exactlyOnce = []*side{relay, bare, debeziumExactlyOnce}
 )
 
 func (l *lab) measureDrains(ctx context.Context) error {
@@ -108,50 +108,54 @@ func (l *lab) measureDrains(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-func (l *lab) compareDrains(ctx context.Context, at *site, groups [][]*side, events shape) error {
+func (l *lab) compareDrains(ctx context.Context, at *site, sides []*side, events shape) error {
 	if !l.wantsCase(events.name) {
 		return nil
 	}
-	var errs []error
-	for _, group := range groups {
-		var ready []*side
-		errs = append(errs, l.eachSide(group, func(s *side) error {
-			err := l.warm(ctx, s, nil)
-			if err == nil {
-				ready = append(ready, s)
-			}
-			return err
-		}))
-		if ready == nil {
-			continue
+	var ready []*side
+	warmErr := l.eachSide(sides, func(s *side) error {
+		err := l.warm(ctx, s, nil)
+		if err == nil {
+			ready = append(ready, s)
 		}
-		errs = append(errs, l.withBacklog(ctx, at, ready[0].store, events, events.backlogOf(ready[0]), func(b *backlog) error {
-			return l.eachSide(ready, func(s *side) error { return l.recordDrains(ctx, b, s) })
-		}))
+		return err
+	})
+	backlogs := map[*store]*backlog{}
+	var loadThenDrain func(unloaded []*side) error
+	loadThenDrain = func(unloaded []*side) error {
+		if len(unloaded) == 0 {
+			return l.takeTurns(ready, func(s *side) error { return l.recordDrain(ctx, backlogs[s.store], s) })
+		}
+		s := unloaded[0]
+		if backlogs[s.store] != nil {
+			return loadThenDrain(unloaded[1:])
+		}
+		return l.withBacklog(ctx, at, s.store, events, events.backlogOf(s), func(b *backlog) error {
+			backlogs[s.store] = b
+			return loadThenDrain(unloaded[1:])
+		})
 	}
-	if err := errors.Join(errs...); err != nil {
+	if err := errors.Join(warmErr, loadThenDrain(ready)); err != nil {
 		return fmt.Errorf("%s: %w", events.name, err)
 	}
 	return nil
 }
 
-func (l *lab) recordDrains(ctx context.Context, b *backlog, s *side) error {
-	return repeat(l.runs, func() error {
-		d, err := l.drain(ctx, b, s, l.settings.of(s, b.shape.profile))
-		if err != nil {
-			return err
-		}
-		l.record(b.shape.name, eventsPerSecond, s.name, d.rate)
-		if l.section == "drain" {
-			l.record(b.shape.name, cpuPerEvent, s.name, microsecondsEach(d.cpu.total(), b.events))
-			l.record(b.shape.name, postgresPerEvent, s.name, microsecondsEach(d.cpu.postgres, b.events))
-		}
-		// A JVM grows into the heap that it is given, so Debezium's memory has a section of its own.
-		if s == relay {
-			l.record(b.shape.name, peakMemory, s.name, d.peakMB)
-		}
-		return nil
-	})
+func (l *lab) recordDrain(ctx context.Context, b *backlog, s *side) error {
+	d, err := l.drain(ctx, b, s, l.settings.of(s, b.shape.profile))
+	if err != nil {
+		return err
+	}
+	l.record(b.shape.name, eventsPerSecond, s.name, d.rate)
+	if l.section == "drain" {
+		l.record(b.shape.name, cpuPerEvent, s.name, microsecondsEach(d.cpu.total(), b.events))
+		l.record(b.shape.name, postgresPerEvent, s.name, microsecondsEach(d.cpu.postgres, b.events))
+	}
+	// A JVM grows into the heap that it is given, so Debezium's memory has a section of its own.
+	if s == relay {
+		l.record(b.shape.name, peakMemory, s.name, d.peakMB)
+	}
+	return nil
 }
 
 func microsecondsEach(total time.Duration, events int) float64 {
@@ -176,7 +180,7 @@ func (l *lab) measureManyTopics(ctx context.Context) error {
 			events := smallTriples
 			events.name = number(float64(count)) + " events"
 			errs = append(errs, l.withBacklogFor(ctx, l.home, topics, s.store, events, count, func(b *backlog) error {
-				return l.recordDrains(ctx, b, s)
+				return repeat(l.runs, func() error { return l.recordDrain(ctx, b, s) })
 			}))
 		}
 		return errors.Join(errs...)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -117,6 +118,7 @@ type outcome struct {
 // offer commits events on a fixed schedule, whatever becomes of earlier ones, and
 // waits for all to arrive. Writers that fall a twentieth behind it give up the rest.
 func (f *flow) offer(ctx context.Context, rate float64, together int, period time.Duration) (outcome, error) {
+	defer debug.SetGCPercent(debug.SetGCPercent(400)) // the benchmark's own pauses would be in every side's tail
 	transactions := max(1, int(rate*period.Seconds())/together)
 	committed := make([]time.Time, transactions)
 	list := newChecklist(payloadsOf(smallEvents.size), f.next, transactions*together)

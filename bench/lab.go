@@ -137,8 +137,13 @@ func (l *lab) warmBrokers(ctx context.Context, at *site) error {
 	if err != nil {
 		return err
 	}
-	return l.withFlow(ctx, at, bare, l.settings.of(bare, latencyProfile), func(f *flow) error {
-		_, err := f.offer(ctx, 5000, 1, 5*time.Second)
+	return errors.Join(l.warmLive(ctx, at, bare), l.warmLive(ctx, at, relay))
+}
+
+// warmLive runs enough small transactions through a side for a JVM to finish compiling.
+func (l *lab) warmLive(ctx context.Context, at *site, s *side) error {
+	return l.withFlow(ctx, at, s, l.settings.of(s, latencyProfile), func(f *flow) error {
+		_, err := f.offer(ctx, 3000, 1, 15*time.Second)
 		return err
 	})
 }
@@ -169,6 +174,27 @@ func (l *lab) eachSide(sides []*side, measure func(*side) error) error {
 		if err := measure(s); err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", s.name, err))
 		}
+	}
+	return errors.Join(errs...)
+}
+
+// takeTurns measures each side once in each round, so that a slow spell of the machine falls on all.
+// A side that fails sits out the later rounds.
+func (l *lab) takeTurns(sides []*side, measure func(*side) error) error {
+	rounds := l.runs
+	if slices.Contains([]string{"drain", "latency", "writers"}, l.section) {
+		rounds = 2*l.runs - 1 // their ratios lie closest to the targets
+	}
+	var errs []error
+	failed := map[*side]bool{}
+	for range rounds {
+		errs = append(errs, l.eachSide(sides, func(s *side) (err error) {
+			if !failed[s] {
+				err = measure(s)
+				failed[s] = err != nil
+			}
+			return err
+		}))
 	}
 	return errors.Join(errs...)
 }

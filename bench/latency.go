@@ -21,18 +21,18 @@ func (l *lab) measureLatency(ctx context.Context) error {
 	return l.compareLatency(ctx, l.home, everySide, liveRates...)
 }
 
-func (l *lab) compareLatency(ctx context.Context, at *site, groups [][]*side, rates ...float64) error {
+func (l *lab) compareLatency(ctx context.Context, at *site, sides []*side, rates ...float64) error {
 	rates = slices.DeleteFunc(slices.Clone(rates), func(rate float64) bool { return !l.wantsCase(rateName(rate)) })
 	if len(rates) == 0 {
 		return nil
 	}
-	return l.eachSide(slices.Concat(groups...), func(s *side) error {
+	return l.takeTurns(sides, func(s *side) error {
 		return l.withFlow(ctx, at, s, l.settings.of(s, latencyProfile), func(f *flow) error {
 			if _, err := f.offer(ctx, slices.Max(rates), 1, l.scaledTime(time.Second)); err != nil {
 				return err
 			}
 			for _, rate := range rates {
-				if err := repeat(l.runs, func() error { return l.recordLatency(ctx, f, s, rate) }); err != nil {
+				if err := l.recordLatency(ctx, f, s, rate); err != nil {
 					return err
 				}
 			}
@@ -71,29 +71,38 @@ const (
 	// With one event to a transaction, the writers would be the limit of every side.
 	liveTogether = 10
 	liveRateName = "10 per transaction, p99 under 250 ms"
+	liveEachName = "the same, with a call of enqueue for each"
 	liveLimit    = 250 * time.Millisecond
 )
 
 func (l *lab) measureLiveRate(ctx context.Context) error {
-	return l.eachSide([]*side{relay, debeziumAtLeastOnce, debeziumExactlyOnce}, func(s *side) error {
+	found := map[*side]float64{}
+	return l.takeTurns([]*side{relay, relayRowByRow, debeziumAtLeastOnce, debeziumExactlyOnce}, func(s *side) error {
+		name := liveRateName
+		if s == relayRowByRow {
+			name = liveEachName
+		}
+		// The first round searches widely, and the others around its finding, to the same precision.
+		guess, step, halvings := 25_000.0, 2.0, 3
+		switch {
+		case l.quick:
+			guess, step, halvings = 2000, 8, 0
+		case found[s] > 0:
+			guess, step, halvings = found[s], math.Pow(2, 1.0/8), 0
+		}
 		return l.withFlow(ctx, l.home, s, l.settings.of(s, rateProfile), func(f *flow) error {
-			holds := func(rate float64) (bool, error) {
+			if _, err := f.offer(ctx, guess, liveTogether, l.scaledTime(time.Second)); err != nil {
+				return err
+			}
+			rate, err := highestRate(func(rate float64) (bool, error) {
 				o, err := f.offer(ctx, rate, liveTogether, l.scaledTime(3*time.Second))
 				log.Printf("rate: %s at %s: p99 %s ms, writers kept up: %t", s.name, rateName(rate), number(milliseconds(o.p99)), o.keptUp)
 				return o.keptUp && o.p99 < liveLimit, err
+			}, guess, step, halvings)
+			if found[s] = rate; err == nil {
+				l.record(name, eventsPerSecond, s.name, rate)
 			}
-			// The first run searches widely, and the others around its finding, to the same precision.
-			guess, step, halvings := 25_000.0, 2.0, 3
-			if l.quick {
-				guess, step, halvings = 2000, 8, 0
-			}
-			return repeat(l.runs, func() (err error) {
-				if guess, err = highestRate(holds, guess, step, halvings); err == nil {
-					l.record(liveRateName, eventsPerSecond, s.name, guess)
-				}
-				step, halvings = math.Pow(2, 1.0/8), 0
-				return err
-			})
+			return err
 		})
 	})
 }

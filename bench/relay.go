@@ -9,11 +9,15 @@ import (
 	"strings"
 )
 
-var relay = &side{
-	name:  relayName,
-	store: &store{install: migrateOutbox, insert: "SELECT outbox.enqueue({topic}, {key}, {payload})", binary: true},
-	start: onCopy(startRelay),
-}
+const enqueueCall = "SELECT outbox.enqueue({topic}, {key}, {payload})"
+
+var (
+	relay = &side{name: relayName, start: onCopy(startRelay), store: &store{
+		install: migrateOutbox, insert: enqueueCall, binary: true,
+		bulk: "SELECT outbox.enqueue_many($1::text, $2::text[], $3::bytea[])",
+	}}
+	relayRowByRow = &side{name: relayName, start: relay.start, store: &store{install: migrateOutbox, insert: enqueueCall, binary: true}}
+)
 
 // leadingMessage is logged once the relay has recovered, before it publishes.
 const leadingMessage = "leading"

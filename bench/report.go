@@ -17,7 +17,7 @@ const (
 var (
 	// rivals are what people use in our place; limits are what nothing should beat.
 	rivals      = append(slices.Clone(peers), loopName, parallelLoopName)
-	limits      = []string{bareName, plainName}
+	limits      = []string{bareName, uncheckedName, plainName}
 	columnOrder = slices.Concat([]string{relayName}, rivals, limits)
 )
 

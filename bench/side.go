@@ -22,6 +22,7 @@ const (
 	watermillName    = "watermill"
 	bareName         = "bare"
 	plainName        = "plain"
+	uncheckedName    = "unchecked"
 	loopName         = "loop"
 	parallelLoopName = "parallel-loop"
 )
@@ -33,6 +34,7 @@ var sideTitles = map[string]string{
 	watermillName:    "Watermill",
 	bareName:         "Bare limit",
 	plainName:        "Plain insert",
+	uncheckedName:    "A function that only inserts",
 	loopName:         "Transaction per record",
 	parallelLoopName: "The same, partitions in parallel",
 }

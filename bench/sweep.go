@@ -60,7 +60,7 @@ func (l *lab) sweepAll(ctx context.Context) error {
 		return err
 	}), l.eachSide([]*side{bare}, func(s *side) error {
 		_, err := l.sweepDrain(ctx, s, smallEvents, values("producers", 1, 2, 3))
-		return errors.Join(err, l.sweepLatency(ctx, s, values("pause.ms", 0, 1, 2, 4)))
+		return errors.Join(err, l.sweepLatency(ctx, s, values("pause.us", 400, 600, 800, 1000, 1500, 2000)))
 	}))
 	if bestSmall > 0 {
 		err = errors.Join(err, l.sweepHeap(ctx, bestSmall))

@@ -23,21 +23,32 @@ var plain = &side{name: plainName, store: &store{
 	binary:  true,
 }}
 
-// measureWriters lets the sides take turns, since the disk's speed drifts.
+// unchecked shows what no outbox.enqueue could beat: a function with the same rights that only inserts the row.
+var unchecked = &side{name: uncheckedName, store: &store{
+	install: func(ctx context.Context, db *database) error {
+		return errors.Join(migrateOutbox(ctx, db), db.exec(ctx, `
+			CREATE FUNCTION unchecked(topic text, key text, payload bytea) RETURNS void
+			LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$ BEGIN
+				INSERT INTO outbox.events VALUES (nextval('outbox.event_id'), pg_current_xact_id(), now(), gen_random_uuid(),
+					0, NULL, 0, topic, convert_to(key, 'UTF8'), payload);
+			END $$`))
+	},
+	insert: "SELECT unchecked({topic}, {key}, {payload})",
+	binary: true,
+}}
+
 func (l *lab) measureWriters(ctx context.Context) error {
-	return repeat(l.runs, func() error {
-		return l.eachSide([]*side{relay, debeziumAtLeastOnce, plain}, func(s *side) error {
-			return l.withPool(ctx, s.store.install, writers, func(pool *pgxpool.Pool) error {
-				l.flushDisks()
-				if _, err := commitFlatOut(ctx, pool, s.store, l.scaledTime(500*time.Millisecond)); err != nil {
-					return err
-				}
-				rate, err := commitFlatOut(ctx, pool, s.store, l.scaledTime(2500*time.Millisecond))
-				if err == nil {
-					l.record(writersName, commitsPerSecond, s.name, rate)
-				}
+	return l.takeTurns([]*side{relay, debeziumAtLeastOnce, unchecked, plain}, func(s *side) error {
+		return l.withPool(ctx, s.store.install, writers, func(pool *pgxpool.Pool) error {
+			l.flushDisks()
+			if _, err := commitFlatOut(ctx, pool, s.store, l.scaledTime(500*time.Millisecond)); err != nil {
 				return err
-			})
+			}
+			rate, err := commitFlatOut(ctx, pool, s.store, l.scaledTime(2500*time.Millisecond))
+			if err == nil {
+				l.record(writersName, commitsPerSecond, s.name, rate)
+			}
+			return err
 		})
 	})
 }

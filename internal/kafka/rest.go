@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/outboxrelay/outbox-relay/internal/nap"
 )
 
 const (
@@ -31,7 +33,7 @@ func (s *session) Rest(ctx context.Context) error {
 	defer cancel()
 	for tries := 0; ; tries++ {
 		if pause := s.markerTime.pause(tries); pause >= shortestNap {
-			nap(pause)
+			nap.For(pause)
 		}
 		response, err := request.RequestWith(ctx, s.client)
 		if err != nil || len(response.TransactionStates) != 1 || !strings.HasPrefix(response.TransactionStates[0].State, "Prepare") {
