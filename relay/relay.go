@@ -33,7 +33,8 @@ var backlogs engine.Backlogs
 type Relay struct{ engine *engine.Engine }
 
 // New checks config and returns a relay that has not yet touched either server.
-// It will use up to four of the pool's connections at once, in any query mode.
+// It will use up to five of the pool's connections at once, in any query mode.
+// While it is idle it keeps one waiting, but only if that leaves the pool four.
 func New(pool *pgxpool.Pool, config Config) (*Relay, error) {
 	config, err := config.complete()
 	if err != nil {

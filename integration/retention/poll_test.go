@@ -50,6 +50,8 @@ func TestWaitingPollEndsWithEachKindOfCommit(t *testing.T) {
 			db.Exec("SELECT pg_current_xact_id()")
 			db.Exec("SELECT pg_sleep(0.03)")
 		}
+		db.Await("the poll to sleep with no table locked", `EXISTS (SELECT FROM pg_stat_activity AS poll WHERE wait_event = 'PgSleep'
+			AND NOT EXISTS (SELECT FROM pg_locks WHERE pid = poll.pid AND relation = 'outbox.events'::regclass))`)
 		require.Empty(t, ended, "%s: a commit without events is no news", c.name)
 		_, err = tx.Exec(t.Context(), c.during)
 		require.NoError(t, err)
@@ -67,7 +69,7 @@ func TestPollDoesNotWaitWhereThatWouldHarm(t *testing.T) {
 	t.Cleanup(pooler.Close)
 	for name, address := range map[string]string{
 		"behind a pooler":          db.Via(pooler.Addr()) + "&pool_max_conns=5",
-		"on a small pool":          db.URL + "&pool_max_conns=3",
+		"on a small pool":          db.URL + "&pool_max_conns=4",
 		"with a statement timeout": db.URL + "&pool_max_conns=5&statement_timeout=2s",
 		"with a slow query log":    db.URL + "&pool_max_conns=5&log_min_duration_statement=100",
 	} {

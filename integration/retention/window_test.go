@@ -49,3 +49,18 @@ func TestEachReadGivesTheSameWindow(t *testing.T) {
 		tip.Recycle()
 	}
 }
+
+func TestBacklogKeepsRowsOfTwoSlotsThatShareAnID(t *testing.T) {
+	t.Parallel()
+	db := rig.NewOutbox(t)
+	db.Exec(`INSERT INTO outbox.events (id, xid, created_at, uuid, size, slot, topic, payload)
+		SELECT id, pg_current_xact_id(), now(), gen_random_uuid(), 1, slot, 't', ''
+		FROM (VALUES (1, 0), (2, 0), (3, 0), (2, 1)) AS e (id, slot)`)
+	reading, err := pgstore.New(db.Pool).ReadBacklog(t.Context(), cursor.Cursor{Snapshot: snapshotOf(t, db)}, cursor.Limits{Rows: 1000, Bytes: 1000}, false)
+	require.NoError(t, err)
+	var ids []int64
+	for _, event := range reading.Window {
+		ids = append(ids, event.ID)
+	}
+	require.Equal(t, []int64{1, 2, 2, 3}, ids)
+}

@@ -2,6 +2,8 @@ package engine
 
 import (
 	"context"
+	"fmt"
+	"slices"
 
 	"github.com/outboxrelay/outbox-relay/internal/cursor"
 )
@@ -10,7 +12,7 @@ import (
 //
 // It looks outside the window in a later snapshot, beside the next read. That
 // shows the same rows: a transaction that the window saw can gain none, and
-// retention takes none while it is pending.
+// retention takes none while it is pending, unless a successor has fenced this term.
 func (t *term) assemble(ctx context.Context, w *window) error {
 	if w.whole {
 		rows := w.Window
@@ -36,5 +38,8 @@ func (t *term) assemble(ctx context.Context, w *window) error {
 		}
 	}
 	w.transactions = cut.Finish(t.straddlers, around.Below, around.Above)
+	if slices.ContainsFunc(w.transactions, func(found cursor.Transaction) bool { return found.Events == 0 }) {
+		return fmt.Errorf("%w: a transaction's events are gone", ErrHistoryChanged)
+	}
 	return load(ctx, t.store, Ring, w.transactions, t.budget())
 }

@@ -45,7 +45,9 @@ func (t *term) pages(ctx context.Context, table Table, transaction *cursor.Trans
 	limits := t.config.Batch
 	limits.Rows = int(min(int64(limits.Rows), 1+2*limits.Bytes/(1+transaction.Bytes/transaction.Events)))
 	var seen int64
-	for next := t.readPage(ctx, table, page, limits); page.After < page.Upto; {
+	next := t.readPage(ctx, table, page, limits)
+	defer func() { _, _ = next() }() // a read that nobody wants still has a connection
+	for page.After < page.Upto {
 		rows, err := next()
 		if err != nil {
 			return err

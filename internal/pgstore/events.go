@@ -54,7 +54,7 @@ func (b *eventBuffer) collectUnordered(after int64, rows int) func(pgx.Rows) err
 	return func(row pgx.Rows) error {
 		columns := row.RawValues()
 		if len(columns) > 0 && len(columns[0]) == 8 {
-			if place := binary.BigEndian.Uint64(columns[0]) - uint64(after) - 1; place < uint64(rows) {
+			if place := binary.BigEndian.Uint64(columns[0]) - uint64(after) - 1; place < uint64(rows) && b.events[place].ID == 0 {
 				return b.decode(columns, &b.events[place])
 			}
 		}
@@ -66,6 +66,12 @@ func (b *eventBuffer) collectUnordered(after int64, rows int) func(pgx.Rows) err
 func (b *eventBuffer) order(rows int) {
 	cursor.SortByID(b.events[rows:])
 	b.events = slices.DeleteFunc(b.events, func(e cursor.Event) bool { return e.ID == 0 })
+	for i := 1; i < len(b.events); i++ {
+		if b.events[i].ID < b.events[i-1].ID { // two slots hold one id, after the sequence was set back
+			cursor.SortByID(b.events)
+			return
+		}
+	}
 }
 
 // decode reads a binary row of outbox.read_event. It is the relay's hottest code, so it reads the columns directly.

@@ -25,7 +25,7 @@ var (
 )
 
 // spareConnections is how many a pool must have left for a poll to keep one while it waits.
-const spareConnections = 3
+const spareConnections = 4
 
 // HasNews implements [engine.Store].
 func (s *Store) HasNews(ctx context.Context, since cursor.Snapshot, floor int64, wait time.Duration) (news bool, now cursor.Snapshot, err error) {

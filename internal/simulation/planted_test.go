@@ -61,6 +61,7 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 		{"refusal never asked about again", inSession(func(s *session) engine.Session { return refusalForGood{s} }), []breach{stuck}},
 		{"no late rows", inStore(func(s store) engine.Store { return noLateRows{s} }), []breach{lost, reordered, truncatedSoon}},
 		{"no straddler lookup", inStore(func(s store) engine.Store { return noStraddlers{s} }), []breach{split}},
+		{"earlier rows gone", inStore(func(s store) engine.Store { return nothingBelow{s} }), []breach{split}},
 		{"no floor", inStore(func(s store) engine.Store { return noFloor{s} }), []breach{repeated}},
 		{"no anchor check", inStore(func(s store) engine.Store { return noAnchorCheck{s} }), []breach{lost, reordered, truncatedSoon}},
 		{"no lease check in settle", inStore(func(s store) engine.Store { return settleWithoutLease{s} }), []breach{repeated, falseAlarm}},
@@ -171,6 +172,14 @@ type noStraddlers struct{ store }
 func (s noStraddlers) ReadAround(ctx context.Context, xids cursor.Xids, after, upto int64) (engine.Around, error) {
 	around, err := s.store.ReadAround(ctx, xids, after, upto)
 	around.Above = nil
+	return around, err
+}
+
+type nothingBelow struct{ store }
+
+func (s nothingBelow) ReadAround(ctx context.Context, xids cursor.Xids, after, upto int64) (engine.Around, error) {
+	around, err := s.store.ReadAround(ctx, xids, after, upto)
+	around.Below = nil
 	return around, err
 }
 

@@ -80,8 +80,13 @@ BEGIN
         -- Once all who were writing at the start are judged, only a new id can be news.
         IF present::text <> seen::text AND (pg_snapshot_xmin(seen) >= next_xid
             AND pg_sequence_last_value('outbox.event_id') IS NOT DISTINCT FROM drawn) IS NOT TRUE THEN
-            news := EXISTS (SELECT FROM outbox.read_by_xid(outbox.finished_since(seen), floor, 9223372036854775807, 1, 1));
-            seen := present;
+            BEGIN
+                news := EXISTS (SELECT FROM outbox.read_by_xid(outbox.finished_since(seen), floor, 9223372036854775807, 1, 1));
+                -- Rolling this block back frees its locks, behind which DDL, and then writers, would queue.
+                RAISE SQLSTATE 'OX000';
+            EXCEPTION WHEN SQLSTATE 'OX000' THEN
+                seen := present;
+            END;
         END IF;
         EXIT WHEN news OR polls = 0;
         polls := polls - 1;
