@@ -19,7 +19,7 @@ import (
 
 const (
 	connectTimeout = 10 * time.Second
-	poolSize       = 5 // four for a relay, and one for its status
+	poolSize       = 5 // what a relay uses at most, and only for moments
 	escapeHint     = "in a URL's user and password, write @ / ? # % and space as %40 %2F %3F %23 %25 %20"
 )
 
