@@ -2,8 +2,12 @@ package cursor
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 )
+
+// goldenRatio is 2^64 over it, and scatters neighbouring numbers.
+const goldenRatio = 0x9E3779B97F4A7C15
 
 // Group sorts rows, given in id order, into transactions in the order of their highest ids. It does so in place.
 func Group(rows []Event) []Transaction {
@@ -15,18 +19,22 @@ func Group(rows []Event) []Transaction {
 	}
 	// Seen from the end, a transaction first shows with its highest id.
 	transactions := make([]Transaction, 0, runs)
-	index := make(map[Tx]int32, runs)
-	places := make([]int32, len(rows)) // first each row's transaction, then where the row belongs
+	index := make([]int32, 2<<bits.Len(uint(runs))) // a hash table of 1 + each transaction's position; a map costs thrice as much
+	places := make([]int32, len(rows))              // first each row's transaction, then where the row belongs
 	for i := len(rows) - 1; i >= 0; i-- {
 		row := &rows[i]
 		if i+1 < len(rows) && rows[i+1].Tx == row.Tx {
 			places[i] = places[i+1]
-		} else if owner, seen := index[row.Tx]; seen {
-			places[i] = owner
 		} else {
-			places[i] = int32(len(transactions))
-			index[row.Tx] = places[i]
-			transactions = append(transactions, Transaction{Span: Span{Tx: row.Tx, LastID: row.ID}})
+			slot := int((row.Tx.Xid^uint64(row.Tx.CreatedAt)<<20)*goldenRatio>>40) & (len(index) - 1)
+			for index[slot] != 0 && transactions[index[slot]-1].Tx != row.Tx {
+				slot = (slot + 1) & (len(index) - 1)
+			}
+			if index[slot] == 0 {
+				transactions = append(transactions, Transaction{Span: Span{Tx: row.Tx, LastID: row.ID}})
+				index[slot] = int32(len(transactions))
+			}
+			places[i] = index[slot] - 1
 		}
 		transactions[places[i]].Events++
 		transactions[places[i]].Bytes += int64(row.Size)
@@ -69,27 +77,33 @@ type Cut struct {
 // maxXidGap is where scanning over other transactions' index entries starts to cost more than a new scan.
 const maxXidGap = 1024
 
-// Lookup returns the xids whose rows outside the window [Cut.Finish] needs to know.
-func (c Cut) Lookup(known Straddlers, now Snapshot) Xids {
+// Lookup returns the xids whose rows below and above the window [Cut.Finish]
+// needs to know. known must have followed every cut since the cursor start.
+func (c Cut) Lookup(known Straddlers, start Cursor, now Snapshot) (below, above Xids) {
 	avoid := slices.Clone(now.Running)
 	for tx, lastID := range known {
 		if lastID > c.LastID {
 			avoid = append(avoid, tx.Xid)
 		}
 	}
-	xids := make([]uint64, 0, len(c.Window)+len(c.Late))
-	want := func(tx Tx) {
-		if known[tx] <= c.LastID {
-			xids = append(xids, tx.Xid)
+	var begun []uint64
+	all := make([]uint64, 0, len(c.Window)+len(c.Late))
+	want := func(tx Tx, mayHaveBegun bool) {
+		if lastID, straddled := known[tx]; lastID <= c.LastID {
+			if all = append(all, tx.Xid); mayHaveBegun || straddled {
+				begun = append(begun, tx.Xid)
+			}
 		}
 	}
 	for i := range c.Window {
-		want(c.Window[i].Tx)
+		// Any other transaction with earlier rows is late now, or has been in a cut since start.
+		t := &c.Window[i]
+		want(t.Tx, start.Snapshot.Sees(t.Tx.Xid) || t.LastID <= start.Floor)
 	}
 	for _, late := range c.Late {
-		want(late.Tx)
+		want(late.Tx, true)
 	}
-	return cover(xids, maxXidGap, avoid)
+	return cover(begun, maxXidGap, avoid), cover(all, maxXidGap, avoid)
 }
 
 // Finish returns the transactions to publish, in order, and updates known.

@@ -97,6 +97,7 @@ func TestCutsPublishEachTransactionOnceWholeAndInOrder(t *testing.T) {
 		db := &table{rand: rand.New(rand.NewPCG(seed, 0)), nextXid: 1}
 		limits := Limits{Rows: 1 + db.rand.IntN(8), Bytes: 1 + db.rand.Int64N(60)}
 		at, known, published := Cursor{Snapshot: db.snapshot()}, Straddlers{}, map[Tx]bool{}
+		start := at
 
 		for round, more := 0, true; round <= 20 || more; round++ {
 			for n := db.rand.IntN(10); round < 20 && n > 0; n-- {
@@ -106,7 +107,7 @@ func TestCutsPublishEachTransactionOnceWholeAndInOrder(t *testing.T) {
 				db.end(0, true)
 			}
 			if db.rand.IntN(10) == 0 {
-				known = Straddlers{} // a restart
+				start, known = at, Straddlers{} // a restart
 			}
 
 			cut := Cut{LastID: at.LastID, Late: naiveSpans(db.selectRows(0, at.LastID, at.Snapshot.misses))}
@@ -120,7 +121,7 @@ func TestCutsPublishEachTransactionOnceWholeAndInOrder(t *testing.T) {
 			require.Equal(t, naiveGroup(window), cut.Window, "seed %d", seed)
 
 			now := db.snapshot()
-			xids := cut.Lookup(known, now)
+			begun, xids := cut.Lookup(known, start, now)
 			require.False(t, slices.ContainsFunc(now.Running, xids.has), "seed %d: an open writer's rows are scanned", seed)
 			for tx, lastID := range known {
 				if lastID > cut.LastID && tx.CreatedAt == 0 {
@@ -128,7 +129,7 @@ func TestCutsPublishEachTransactionOnceWholeAndInOrder(t *testing.T) {
 					require.False(t, xids.has(tx.Xid), "seed %d: a known straddler is scanned again", seed)
 				}
 			}
-			got := cut.Finish(known, naiveSpans(db.selectRows(0, at.LastID, xids.has)), naiveSpans(db.selectRows(cut.LastID, math.MaxInt64, xids.has)))
+			got := cut.Finish(known, naiveSpans(db.selectRows(0, at.LastID, begun.has)), naiveSpans(db.selectRows(cut.LastID, math.MaxInt64, xids.has)))
 
 			want := slices.DeleteFunc(naiveGroup(db.rows), func(t Transaction) bool { return published[t.Tx] || t.LastID > cut.LastID })
 			for i := range want {

@@ -13,6 +13,12 @@ type Snapshot struct {
 	Running    []uint64 // ascending
 }
 
+// Sees reports whether an xid had finished.
+func (s Snapshot) Sees(xid uint64) bool {
+	_, running := slices.BinarySearch(s.Running, xid)
+	return xid < s.Xmax && !running
+}
+
 // String returns Postgres's text form.
 func (s Snapshot) String() string {
 	text := fmt.Appendf(nil, "%d:%d:", s.Xmin, s.Xmax)

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/outboxrelay/outbox-relay/internal/cursor"
@@ -28,9 +29,9 @@ func (t *term) assemble(ctx context.Context, w *window) error {
 		cut.Late = append(cut.Late, late.Span)
 	}
 	var around Around
-	if xids := cut.Lookup(t.straddlers, w.Snapshot); len(xids) > 0 {
+	if below, above := cut.Lookup(t.straddlers, t.readFrom, w.Snapshot); len(above) > 0 {
 		var err error
-		if around, err = t.store.ReadAround(ctx, xids, w.after, cut.LastID); err != nil {
+		if around, err = t.store.ReadAround(ctx, Selection{below, 0, w.after}, Selection{above, cut.LastID, math.MaxInt64}); err != nil {
 			return err
 		}
 		if around.Server != w.Server {

@@ -14,7 +14,7 @@ type cannedStore struct {
 	around Around
 }
 
-func (s cannedStore) ReadAround(context.Context, cursor.Xids, int64, int64) (Around, error) {
+func (s cannedStore) ReadAround(context.Context, Selection, Selection) (Around, error) {
 	return s.around, nil
 }
 

@@ -7,7 +7,7 @@ import (
 
 const (
 	// commitPeriod is how long a Kafka transaction takes in further windows of a backlog.
-	commitPeriod = 200 * time.Millisecond
+	commitPeriod = 400 * time.Millisecond
 	// Kafka's cost is by the partition, for each request and each commit. Where
 	// events scatter over many, both take in this many times as much.
 	scatteredShare = 3
@@ -26,7 +26,7 @@ func (t *term) forward(ctx context.Context, last *window) (err error) {
 	}
 	out.sent = append(out.sent, last)
 	switch {
-	case !last.more || t.patience.timeout > 0 || time.Since(t.open.since) >= time.Duration(share)*commitPeriod:
+	case !last.more || t.patience.timeout > 0 || time.Since(t.open.since) >= min(time.Duration(share)*commitPeriod, t.session.Timeout()/5):
 		err = t.commitOpen(ctx)
 	case len(out.sent) < share && out.sentBytes() < 3*t.config.Batch.Bytes/2:
 		return nil

@@ -34,8 +34,8 @@ type Store interface {
 	// ReadBacklog fills in Window and Late. With recovered set it takes the
 	// cursor's snapshot to be from any cluster, and raises Floor.
 	ReadBacklog(ctx context.Context, from cursor.Cursor, limits cursor.Limits, recovered bool) (Reading, error)
-	// ReadAround sums up the rows of some xids on either side of the ids in (after, upto].
-	ReadAround(ctx context.Context, xids cursor.Xids, after, upto int64) (Around, error)
+	// ReadAround sums up two selections, of the rows on either side of a window.
+	ReadAround(ctx context.Context, below, above Selection) (Around, error)
 	// ReadRows returns rows in (xid, id) order.
 	ReadRows(ctx context.Context, table Table, rows Selection, limits cursor.Limits) ([]cursor.Event, error)
 

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"time"
-
-	"github.com/outboxrelay/outbox-relay/internal/cursor"
 )
 
 // MaxPoll is how long an event can go unnoticed.
@@ -132,7 +130,8 @@ func (t *term) hold(ctx context.Context, activity, why string) error {
 	if t.flow.ahead != nil {
 		// Its rows could be erased before the relay goes on.
 		t.flow.ahead.stop()
-		t.flow.ahead, t.reader, t.straddlers = nil, t.newReader(), cursor.Straddlers{}
+		t.flow.ahead = nil
+		t.startReading()
 		t.setDraining(false)
 	}
 	t.working()

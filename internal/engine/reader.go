@@ -43,12 +43,14 @@ type reader struct {
 	readAt time.Time
 }
 
-func (t *term) newReader() reader {
+// startReading goes on from the position, with no memory of earlier reads.
+func (t *term) startReading() {
 	limits := t.budget()
 	if limits.Rows = min(firstRows, limits.Rows); t.patience.timeout > 0 {
 		limits.Rows = 1
 	}
-	return reader{
+	t.readFrom, t.straddlers = t.position, cursor.Straddlers{}
+	t.reader = reader{
 		store: t.store, server: t.state.Server, systemID: t.state.SystemID, cursor: t.position,
 		limits: limits, budget: t.budget, recovered: true,
 	}

@@ -70,7 +70,7 @@ func (t *term) recover(ctx context.Context) error {
 		t.toMirror.Store(new(t.committed))
 	}
 
-	t.reader = t.newReader()
+	t.startReading()
 	requests, err := t.renew(ctx, nil)
 	// An operator's retry may have come between two terms.
 	t.parking.revision = min(requests.ParkedRevision, t.retried)

@@ -27,6 +27,7 @@ type term struct {
 	tasks   sync.WaitGroup
 
 	reader     reader
+	readFrom   cursor.Cursor     // where the reader began
 	straddlers cursor.Straddlers // of the windows assembled so far
 	position   cursor.Cursor     // covers all that was sent or parked
 	committed  cursor.Checkpoint // the last one
@@ -42,7 +43,7 @@ type term struct {
 }
 
 func newTerm(e *Engine, state State) *term {
-	return &term{Engine: e, state: state, lease: state.Lease, straddlers: cursor.Straddlers{}}
+	return &term{Engine: e, state: state, lease: state.Lease}
 }
 
 // serve publishes until stop is done, a standby outranks this relay, or anything fails.

@@ -2,7 +2,6 @@ package pgstore
 
 import (
 	"context"
-	"math"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -105,12 +104,17 @@ func (s *Store) ReadBacklog(ctx context.Context, from cursor.Cursor, limits curs
 }
 
 // ReadAround implements [engine.Store].
-func (s *Store) ReadAround(ctx context.Context, xids cursor.Xids, after, upto int64) (around engine.Around, err error) {
+func (s *Store) ReadAround(ctx context.Context, below, above engine.Selection) (around engine.Around, err error) {
 	s.ring.RLock()
 	defer s.ring.RUnlock()
-	err = s.run(ctx, bulk, askServer(&around.Server),
-		ask(readSpansSQL, xids, 0, after).each(collectSpans(&around.Below)),
-		ask(readSpansSQL, xids, upto, math.MaxInt64).each(collectSpans(&around.Above)))
+	sumUp := func(rows engine.Selection, spans *[]cursor.Span) call {
+		return ask(readSpansSQL, rows.Xids, rows.After, rows.Upto).each(collectSpans(spans))
+	}
+	calls := []call{askServer(&around.Server), sumUp(above, &around.Above)}
+	if len(below.Xids) > 0 {
+		calls = append(calls, sumUp(below, &around.Below))
+	}
+	err = s.run(ctx, bulk, calls...)
 	return around, err
 }
 

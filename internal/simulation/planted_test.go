@@ -169,16 +169,16 @@ func (s noLateRows) ReadTip(ctx context.Context, from cursor.Cursor, limits curs
 
 type noStraddlers struct{ store }
 
-func (s noStraddlers) ReadAround(ctx context.Context, xids cursor.Xids, after, upto int64) (engine.Around, error) {
-	around, err := s.store.ReadAround(ctx, xids, after, upto)
+func (s noStraddlers) ReadAround(ctx context.Context, below, above engine.Selection) (engine.Around, error) {
+	around, err := s.store.ReadAround(ctx, below, above)
 	around.Above = nil
 	return around, err
 }
 
 type nothingBelow struct{ store }
 
-func (s nothingBelow) ReadAround(ctx context.Context, xids cursor.Xids, after, upto int64) (engine.Around, error) {
-	around, err := s.store.ReadAround(ctx, xids, after, upto)
+func (s nothingBelow) ReadAround(ctx context.Context, below, above engine.Selection) (engine.Around, error) {
+	around, err := s.store.ReadAround(ctx, below, above)
 	around.Below = nil
 	return around, err
 }

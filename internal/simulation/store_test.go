@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math"
 	"slices"
 	"time"
 
@@ -160,11 +159,11 @@ func (s store) ReadBacklog(ctx context.Context, from cursor.Cursor, limits curso
 	})
 }
 
-func (s store) ReadAround(ctx context.Context, xids cursor.Xids, after, upto int64) (engine.Around, error) {
+func (s store) ReadAround(ctx context.Context, below, above engine.Selection) (engine.Around, error) {
 	return read(ctx, s, "ReadAround", func() engine.Around {
 		around := engine.Around{Server: s.db.server,
-			Below: spansOf(byXid(s.db.rows, among(xids), 0, after)),
-			Above: spansOf(byXid(s.db.rows, among(xids), upto, math.MaxInt64))}
+			Below: spansOf(byXid(s.db.rows, among(below.Xids), below.After, below.Upto)),
+			Above: spansOf(byXid(s.db.rows, among(above.Xids), above.After, above.Upto))}
 		s.countIf(len(around.Above) > 0, straddled)
 		return around
 	})
