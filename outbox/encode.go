@@ -9,6 +9,9 @@ import (
 	"time"
 )
 
+// alikeBytes is the mean size above which copying values into arrays costs more than a single INSERT saves.
+const alikeBytes = 2048
+
 // encode returns a statement that enqueues msgs. Its arguments are only nil,
 // strings, bytes, integers and booleans, which every driver sends alike in
 // every mode. Arrays, times and nil slices are where they differ.
@@ -16,7 +19,7 @@ func encode(msgs []Message) (statement string, args []any) {
 	switch {
 	case len(msgs) == 1:
 		return enqueueOneSQL, encodeOne(&msgs[0])
-	case areAlike(msgs):
+	case dataSize(msgs) <= alikeBytes*len(msgs) && areAlike(msgs):
 		return enqueueAlikeSQL, encodeAlike(msgs)
 	}
 	return enqueueEachSQL, encodeEach(msgs)
