@@ -61,6 +61,27 @@ func TestWaitingPollEndsWithEachKindOfCommit(t *testing.T) {
 	}
 }
 
+// A poll that began between the two would see neither a new id nor a writer to wait for.
+func TestAWriterHasItsXidBeforeItsID(t *testing.T) {
+	t.Parallel()
+	db := rig.NewOutbox(t)
+	db.Exec("SELECT outbox.enqueue('t', 1, 'v')") // the first on a server takes another path
+	for _, write := range []string{"SELECT outbox.enqueue('t', 1, 'v')", "SELECT outbox.enqueue_many('t', ARRAY[1], ARRAY['v'])"} {
+		holder, ended := db.Begin(), make(chan error, 1)
+		_, err := holder.Exec(t.Context(), "ALTER SEQUENCE outbox.event_id CACHE 1")
+		require.NoError(t, err)
+		go func() {
+			_, err := db.Pool.Exec(t.Context(), write)
+			ended <- err
+		}()
+		const writer = "FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'"
+		db.Await("the writer to reach the sequence", "EXISTS (SELECT "+writer+")")
+		require.True(t, rig.Value[bool](db, "SELECT backend_xid IS NOT NULL "+writer), write)
+		require.NoError(t, holder.Rollback(t.Context()))
+		require.NoError(t, <-ended)
+	}
+}
+
 func TestPollDoesNotWaitWhereThatWouldHarm(t *testing.T) {
 	t.Parallel()
 	db := rig.NewOutbox(t)

@@ -66,6 +66,10 @@ CREATE FUNCTION outbox.current_slot() RETURNS smallint LANGUAGE sql
 RETURN CASE pg_sequence_last_value('outbox.ring_position') - outbox.server_stamp()
     WHEN 0 THEN 0::smallint WHEN 1 THEN 1::smallint WHEN 2 THEN 2::smallint ELSE outbox.restamp_ring() END;
 
+-- The xid comes first: outbox.await_news takes every id that is drawn to have a known writer.
+CREATE FUNCTION outbox.next_id() RETURNS bigint LANGUAGE sql
+RETURN CASE WHEN pg_current_xact_id() IS NOT NULL THEN nextval('outbox.event_id') END;
+
 -- Whether no row of a slot is pending by the mirror. This is the rule of
 -- outbox.pending, asked in a way whose cost does not grow with the backlog.
 -- +goose StatementBegin
@@ -225,7 +229,7 @@ BEGIN
         END IF;
         -- A created_at of its own makes each a transaction of its own, so one that is parked holds no other back.
         INSERT INTO outbox.events VALUES (
-            nextval('outbox.event_id'), pg_current_xact_id(), clock_timestamp(), event.uuid, event.size,
+            outbox.next_id(), pg_current_xact_id(), clock_timestamp(), event.uuid, event.size,
             event.partition, target, event.topic, event.key, event.payload, event.headers, event.idempotency_key);
         DELETE FROM outbox.scheduled
         WHERE (deliver_at, created_at, uuid) = (event.deliver_at, event.created_at, event.uuid);

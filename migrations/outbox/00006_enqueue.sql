@@ -173,7 +173,7 @@ BEGIN
 
     -- The slot first: finding it may catch the ids up.
     slot := outbox.current_slot();
-    INSERT INTO outbox.events VALUES (nextval('outbox.event_id'), pg_current_xact_id(), now(), gen_random_uuid(), size,
+    INSERT INTO outbox.events VALUES (outbox.next_id(), pg_current_xact_id(), now(), gen_random_uuid(), size,
         partition, slot, topic, key_bytes, payload, flat, idempotency_key);
     RETURN true;
 END $$;
@@ -256,7 +256,7 @@ BEGIN
 
     slot := outbox.current_slot();
     INSERT INTO outbox.events
-    SELECT nextval('outbox.event_id'), pg_current_xact_id(), now(), gen_random_uuid(),
+    SELECT outbox.next_id(), pg_current_xact_id(), now(), gen_random_uuid(),
         CASE WHEN size > 1048000 THEN outbox.check_size(size) ELSE size END, NULL, slot, topic, key, payload, flat
     -- In FROM, unnest would first copy all elements, and spill them to disk.
     FROM (SELECT outbox.to_bytes('keys', unnest(keys)), outbox.to_bytes('payloads', unnest(payloads))) AS event (key, payload),
