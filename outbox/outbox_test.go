@@ -26,6 +26,14 @@ func TestLinksNoKafkaCode(t *testing.T) {
 	require.NotContains(t, string(packages), "franz-go")
 }
 
+func TestOnlySmallMessagesShareAnInsert(t *testing.T) {
+	for size, want := range map[int]string{alikeBytes: enqueueAlikeSQL, alikeBytes + 1: enqueueEachSQL} {
+		message := Message{Topic: "t", Value: make([]byte, size)}
+		statement, _ := encode([]Message{message, message})
+		require.Equal(t, want, statement, "%d bytes", size)
+	}
+}
+
 func TestCloudEventRefusals(t *testing.T) {
 	for field, events := range map[string][]CloudEvent{
 		"Source":     {{Type: "t"}, {Type: "t", Source: "%zz"}},
