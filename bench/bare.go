@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/outboxrelay/outbox-relay/internal/enlist"
 	"github.com/outboxrelay/outbox-relay/internal/nap"
 )
 
@@ -89,7 +90,16 @@ func appendUUID(text, id []byte) []byte {
 	return hex.AppendEncode(text, id[10:])
 }
 
-func newProducer(ctx context.Context, seeds []string, opts ...kgo.Opt) (*kgo.Client, error) {
+type producer struct {
+	*kgo.Client
+	roster *enlist.Roster
+}
+
+func newProducer(ctx context.Context, seeds []string, opts ...kgo.Opt) (*producer, error) {
+	roster := new(enlist.Roster)
+	if len(seeds) > 1 { // as in the relay; on one broker it would only cost the limit time
+		opts = append(append(opts, kgo.MaxBufferedRecords(1<<20)), roster.Options()...)
+	}
 	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(seeds...), kgo.TransactionalID(uniqueName()),
 		kgo.ProducerBatchCompression(kgo.SnappyCompression()), kgo.MetadataMinAge(10*time.Millisecond),
 		kgo.ConcurrentTransactionsBackoff(time.Millisecond), kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(tries) * 2 * time.Millisecond }))...)
@@ -100,11 +110,12 @@ func newProducer(ctx context.Context, seeds []string, opts ...kgo.Opt) (*kgo.Cli
 		client.Close()
 		return nil, err
 	}
-	return client, nil
+	return &producer{client, roster}, nil
 }
 
 // commit sends the batch as one transaction, and empties it.
-func (b *batch) commit(ctx context.Context, client *kgo.Client) error {
+func (b *batch) commit(ctx context.Context, client *producer) error {
+	client.roster.Reset()
 	if err := client.BeginTransaction(); err != nil {
 		return err
 	}
@@ -119,6 +130,7 @@ func (b *batch) commit(ctx context.Context, client *kgo.Client) error {
 		b.records[i].Timestamp = now
 		client.Produce(ctx, &b.records[i], promise)
 	}
+	client.roster.Submit(ctx, client.Client)
 	if err := client.Flush(ctx); err != nil {
 		return err
 	}

@@ -168,6 +168,7 @@ func (r *round) commit(ctx context.Context, abandon context.CancelFunc) error {
 
 // send reports whether Kafka took every output. The client would commit without some.
 func (r *round) send(ctx context.Context) bool {
+	r.roster.Reset()
 	var pending sync.WaitGroup
 	for _, s := range r.shares {
 		for _, out := range s.outputs {
@@ -180,6 +181,7 @@ func (r *round) send(ctx context.Context) bool {
 			})
 		}
 	}
+	r.roster.Submit(ctx, r.session.Client())
 	if err := r.session.Client().Flush(ctx); err != nil {
 		return false
 	}

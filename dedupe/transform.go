@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/outboxrelay/outbox-relay/internal/endtxn"
+	"github.com/outboxrelay/outbox-relay/internal/enlist"
 )
 
 const (
@@ -73,6 +74,7 @@ type transformer struct {
 	inputs map[topicPartition]*input
 	// positions maps each owned topicPartition to its committed offset.
 	positions sync.Map
+	roster    enlist.Roster
 }
 
 // input is the retry state of one input partition.
@@ -106,7 +108,8 @@ func (t *transformer) runSession(ctx context.Context) error {
 					end(err)
 				}
 				return assigned, err
-			})))...)
+			})),
+		t.roster.Options())...)
 	if err != nil {
 		return fatalError{err}
 	}

@@ -112,11 +112,12 @@ func (b *Broker) Open(ctx context.Context, producer engine.Producer) (engine.Ses
 }
 
 func (s *session) open(ctx context.Context, cluster string) (err error) {
-	s.client, err = s.broker.newClient(s.ctx, append(s.transactional(""),
+	s.client, err = s.broker.newClient(s.ctx, slices.Concat(s.transactional(""), s.roster.Options(), []kgo.Opt{
 		kgo.ProducerBatchMaxBytesFn(s.batchLimit),
 		// The engine dispatches each batch, which bounds both memory and delay.
-		kgo.MaxBufferedRecords(1<<20), kgo.MaxBufferedBytes(0), kgo.ProducerLinger(time.Minute),
-		kgo.WithHooks(&s.watch))...)
+		kgo.MaxBufferedRecords(1 << 20), kgo.MaxBufferedBytes(0),
+		kgo.WithHooks(&s.watch),
+	})...)
 	if err != nil {
 		return err
 	}

@@ -29,14 +29,19 @@ func (s *session) Rest(ctx context.Context) error {
 	}
 	request := kmsg.NewPtrDescribeTransactionsRequest()
 	request.TransactionalIDs = []string{s.id}
-	ctx, cancel := context.WithTimeout(ctx, 5*brokerRetryStep)
+	// A request that is cancelled costs its connection, so it gets longer than any round trip.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
+	// Markers take the paths that the commit took. With replicas, a first answer
+	// can be no however late it is asked, which alone would only ever lengthen the pause.
+	expected, began := min(s.markerTime, markerTime(s.commitTook)), time.Now()
 	for tries := 0; ; tries++ {
-		if pause := s.markerTime.pause(tries); pause >= shortestNap {
+		if pause := expected.pause(tries); pause >= shortestNap {
 			nap.For(pause)
 		}
 		response, err := request.RequestWith(ctx, s.client)
-		if err != nil || len(response.TransactionStates) != 1 || !strings.HasPrefix(response.TransactionStates[0].State, "Prepare") {
+		if err != nil || len(response.TransactionStates) != 1 || !strings.HasPrefix(response.TransactionStates[0].State, "Prepare") ||
+			time.Since(began) >= 5*brokerRetryStep {
 			s.markerTime.learn(tries)
 			return nil
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/outboxrelay/outbox-relay/internal/cursor"
 	"github.com/outboxrelay/outbox-relay/internal/engine"
+	"github.com/outboxrelay/outbox-relay/internal/enlist"
 )
 
 // session implements [engine.Session]. Without an id it does the same work, less the transactions and the checkpoint.
@@ -35,14 +36,17 @@ type session struct {
 	// One flight fills while Kafka works on the other.
 	boarding, airborne *flight
 	watch              watch
+	roster             enlist.Roster
 	scattered          bool
 	markerTime         markerTime
+	commitTook         time.Duration
 }
 
 func (b *Broker) newSession(ctx context.Context, producer engine.Producer) *session {
 	s := &session{
 		broker: b, ctx: ctx, timeout: producer.Timeout, source: producer.Source,
 		checkpointTopic: CheckpointTopic(producer.Identity.Name), topics: map[string]*topic{},
+		roster: enlist.Roster{Rested: true},
 	}
 	if producer.Identity.ID != uuid.Nil {
 		s.id = TransactionalID(producer.Identity.Name, producer.Identity.ID)
@@ -64,6 +68,7 @@ func (s *session) begin() error {
 		return fmt.Errorf("%w: an EndTxn request was sent twice", engine.ErrRestart)
 	}
 	s.sending = true
+	s.roster.Reset()
 	s.watch.start(s.timeout, s.client.close)
 	if s.id == "" {
 		return nil
@@ -99,6 +104,7 @@ func (s *session) Dispatch(ctx context.Context) error {
 
 // changeFlights fails if any record has. The client's own commit does not look.
 func (s *session) changeFlights(ctx context.Context) error {
+	s.roster.Submit(ctx, s.client.Client)
 	s.boarding.takeOff(ctx)
 	s.boarding, s.airborne = s.airborne, s.boarding
 	err := s.boarding.land(ctx, s.client)
@@ -127,6 +133,7 @@ func (s *session) Commit(ctx context.Context, checkpoint cursor.Checkpoint) erro
 	if err := s.begin(); err != nil {
 		return s.failure(err)
 	}
+	began := time.Now()
 	if s.id != "" {
 		s.boarding.produce(ctx, s.client, &kgo.Record{Topic: s.checkpointTopic, Key: []byte(s.id), Value: checkpoint.Encode()})
 	}
@@ -139,6 +146,7 @@ func (s *session) Commit(ctx context.Context, checkpoint cursor.Checkpoint) erro
 			return s.failure(err)
 		}
 	}
+	s.commitTook = time.Since(began)
 	s.watch.stop()
 	s.broker.refusals.committed()
 	return nil

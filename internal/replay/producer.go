@@ -18,6 +18,7 @@ import (
 
 	"github.com/outboxrelay/outbox-relay/internal/admin"
 	"github.com/outboxrelay/outbox-relay/internal/endtxn"
+	"github.com/outboxrelay/outbox-relay/internal/enlist"
 	"github.com/outboxrelay/outbox-relay/internal/inspect"
 	"github.com/outboxrelay/outbox-relay/internal/kafka"
 )
@@ -32,6 +33,7 @@ type producer struct {
 	options     []kgo.Opt
 	client      *kgo.Client
 	ends        *endtxn.Watch
+	roster      enlist.Roster
 	closeClient func()
 	admin       *kadm.Client
 	source      uuid.UUID
@@ -51,6 +53,7 @@ func newProducer(ctx context.Context, config Config, state admin.State, id strin
 		limit, _ := p.batchLimits.LoadOrStore(topic, int32(kafka.DefaultBatchLimit))
 		return limit.(int32)
 	}))
+	p.options = append(p.options, p.roster.Options()...)
 	if !config.AtLeastOnce {
 		// One id for all replays, so that the next aborts what a killed one left open.
 		p.options = append(p.options, kgo.TransactionalID(kafka.TransactionalID(state.RelayName(""), state.Identity)+".replay"),
@@ -139,19 +142,27 @@ func (p *producer) send(ctx context.Context, retained []admin.Retained) error {
 				return err
 			}
 			p.open = true
+			p.roster.Reset()
 		}
-		built, records := kafka.Records(events, p.source), make([]*kgo.Record, len(events))
-		for i := range built {
-			records[i] = &built[i]
-			records[i].Headers = append(records[i].Headers, p.marker)
-		}
-		for _, result := range p.client.ProduceSync(ctx, records...) {
-			if result.Err != nil {
-				return fmt.Errorf("topic %s: %w", result.Record.Topic, result.Err)
-			}
-		}
-		return nil
+		return p.produce(ctx, kafka.Records(events, p.source))
 	})
+}
+
+// produce waits for every answer, so that no record can follow an abort.
+func (p *producer) produce(ctx context.Context, records []kgo.Record) (err error) {
+	answers := make(chan kgo.ProduceResult, len(records))
+	for i := range records {
+		records[i].Headers = append(records[i].Headers, p.marker)
+		p.client.Produce(ctx, &records[i], func(r *kgo.Record, err error) { answers <- kgo.ProduceResult{Record: r, Err: err} })
+	}
+	p.roster.Submit(ctx, p.client)
+	_ = p.client.Flush(ctx) // the answers tell
+	for range records {
+		if answer := <-answers; answer.Err != nil && err == nil {
+			err = fmt.Errorf("topic %s: %w", answer.Record.Topic, answer.Err)
+		}
+	}
+	return err
 }
 
 func (p *producer) commit(ctx context.Context) error {
