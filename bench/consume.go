@@ -23,9 +23,9 @@ var consumeSizes = []int{20_000, 80_000}
 func recordsName(count int) string { return number(float64(count)) + " records" }
 
 // withFullTopic lends use a topic that holds records as the relay would have published them.
-func (l *lab) withFullTopic(ctx context.Context, records int, use func(topic string) error) error {
-	return l.home.withTopic(ctx, func(topic string) error {
-		client, err := newProducer(ctx, l.home.seeds)
+func withFullTopic(ctx context.Context, at *site, records int, use func(topic string) error) error {
+	return at.withTopic(ctx, func(topic string) error {
+		client, err := newProducer(ctx, at.seeds)
 		if err != nil {
 			return err
 		}
@@ -43,9 +43,9 @@ func (l *lab) withFullTopic(ctx context.Context, records int, use func(topic str
 }
 
 // groupConfig is the default configuration, but for a failure, which ends the run.
-func (l *lab) groupConfig(topic string, stop context.CancelCauseFunc) dedupe.Config {
+func groupConfig(at *site, topic string, stop context.CancelCauseFunc) dedupe.Config {
 	return dedupe.Config{
-		Brokers: l.home.seeds, Group: uniqueName(), Topics: []string{topic}, Logger: slog.New(slog.DiscardHandler),
+		Brokers: at.seeds, Group: uniqueName(), Topics: []string{topic}, Logger: slog.New(slog.DiscardHandler),
 		Hooks: dedupe.Hooks{OnFailure: func(f dedupe.Failure) {
 			if f.Record != nil || f.Attempt > 3 {
 				stop(f.Err)
@@ -69,7 +69,7 @@ type consumer func(ctx context.Context, pool *pgxpool.Pool, topic string, record
 func (l *lab) measureConsume(ctx context.Context) error {
 	var errs []error
 	for _, count := range consumeSizes {
-		errs = append(errs, l.withFullTopic(ctx, l.scaled(count), func(topic string) error {
+		errs = append(errs, withFullTopic(ctx, l.home, l.scaled(count), func(topic string) error {
 			record := func(side string, records int, consume consumer) error {
 				if !l.wants(side) {
 					return nil
@@ -121,7 +121,7 @@ func (l *lab) consume(ctx context.Context, pool *pgxpool.Pool, topic string, rec
 	defer stop(nil)
 	began, ended := sync.OnceValue(time.Now), sync.OnceValue(time.Now)
 	var handled atomic.Int64
-	config := l.groupConfig(topic, stop)
+	config := groupConfig(l.home, topic, stop)
 	config.Hooks.OnCommit = func(c dedupe.Commit) {
 		if handled.Add(int64(c.Handled)) >= int64(records) {
 			ended()
@@ -183,43 +183,4 @@ func applyEach(ctx context.Context, pool *pgxpool.Pool, records []*kgo.Record) e
 		}
 	}
 	return nil
-}
-
-func (l *lab) measureTransform(ctx context.Context) error {
-	return l.eachSide([]*side{relay}, func(*side) error {
-		var errs []error
-		for _, count := range []int{40_000, 160_000} {
-			errs = append(errs, l.withFullTopic(ctx, l.scaled(count), func(input string) error {
-				return repeat(l.runs, func() error {
-					return l.home.withTopic(ctx, func(output string) error { return l.recordTransform(ctx, input, output, count) })
-				})
-			}))
-		}
-		return errors.Join(errs...)
-	})
-}
-
-func (l *lab) recordTransform(ctx context.Context, input, output string, count int) error {
-	w, err := l.home.watch(ctx, output)
-	if err != nil {
-		return err
-	}
-	running, stop := context.WithCancelCause(ctx)
-	var member sync.WaitGroup
-	defer member.Wait()
-	defer stop(nil)
-	member.Go(func() {
-		stop(dedupe.Transform(running, l.groupConfig(input, stop), func(_ context.Context, in *kgo.Record) ([]*kgo.Record, error) {
-			// Transform adds the other header, a derived idempotency key.
-			return []*kgo.Record{{Topic: output, Key: in.Key, Value: in.Value, Headers: []kgo.RecordHeader{in.Headers[1]}}}, nil
-		}))
-	})
-	if err := w.settle(ctx, l.scaled(count), func(context.Context) error { return context.Cause(running) }); err != nil {
-		return err
-	}
-	took, err := w.verify(ctx, smallEvents.size, l.scaled(count))
-	if err == nil {
-		l.record(recordsName(count), eventsPerSecond, relayName, float64(l.scaled(count))/took.Seconds())
-	}
-	return err
 }

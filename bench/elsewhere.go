@@ -41,7 +41,8 @@ func (l *lab) compareDelayed(ctx context.Context, kafka *servers.Kafka, near *si
 
 func (l *lab) measureThreeBrokers(ctx context.Context) error {
 	return l.withCluster(ctx, servers.KafkaOptions{Production: true, Brokers: 3}, func(_ *servers.Kafka, at *site) error {
-		return l.compareAt(ctx, at)
+		count := transformSizes[1]
+		return errors.Join(l.compareAt(ctx, at), l.transformAt(ctx, at, "Transform of "+recordsName(count), count))
 	})
 }
 

@@ -137,7 +137,8 @@ func (l *lab) warmBrokers(ctx context.Context, at *site) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(l.warmLive(ctx, at, bare), l.warmLive(ctx, at, relay))
+	// The JVMs share the cores, so each further broker takes as long again.
+	return repeat(len(at.seeds), func() error { return errors.Join(l.warmLive(ctx, at, bare), l.warmLive(ctx, at, relay)) })
 }
 
 // warmLive runs enough small transactions through a side for a JVM to finish compiling.
