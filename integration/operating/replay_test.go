@@ -5,12 +5,14 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/outboxrelay/outbox-relay/dedupe"
 	"github.com/outboxrelay/outbox-relay/integration/rig"
@@ -134,6 +136,44 @@ func TestReplayKeepsTransactionsWholeAndCanBeResumed(t *testing.T) {
 	require.EqualValues(t, 6002, partial.Events)
 	rest := ask[replay.Report](s, 0, "replay", "--dry-run", "--from-id", strconv.FormatInt(partial.ResumeFromID, 10))
 	require.EqualValues(t, 2501, rest.Events)
+}
+
+// onProduce is called as each produce request's answer is read, and holds it up.
+type onProduce func()
+
+func (call onProduce) OnBrokerRead(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
+	if key == kmsg.Produce.Int16() {
+		call()
+	}
+}
+
+func TestAnInterruptedReplayHoldsNoConsumerBack(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	// More batches than can be in flight, all sent at once.
+	s.Exec("SELECT outbox.enqueue($1, 'key', repeat('x', 1000)) FROM generate_series(1, 9000)", s.kafka.Topic(1))
+	s.startRelay()
+	s.settle()
+
+	for interruptAt := range int32(4) {
+		target := s.kafka.Topic(1)
+		ctx, cancel := context.WithCancel(t.Context())
+		var answers atomic.Int32
+		_, err := replay.Run(ctx, s.Pool, replay.Config{To: target, TransactionTimeout: 10 * time.Minute, Progress: func(string, int64, int64) {},
+			KafkaOptions: []kgo.Opt{kgo.SeedBrokers(s.kafka.Seeds...), kgo.WithHooks(onProduce(func() {
+				if answers.Add(1) > interruptAt {
+					cancel()
+				}
+				time.Sleep(15 * time.Millisecond)
+			}))}})
+		cancel()
+		require.ErrorIs(t, err, context.Canceled)
+		rig.Eventually(t, "the abort", func() bool {
+			stable, err := s.kafka.Admin.ListCommittedOffsets(t.Context(), target)
+			return err == nil && stable[target][0].Offset > 0
+		})
+		require.Empty(t, s.records(target))
+	}
 }
 
 func TestRetentionOvertakesAWalkWithoutWaitingForIt(t *testing.T) {

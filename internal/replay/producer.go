@@ -156,7 +156,8 @@ func (p *producer) produce(ctx context.Context, records []kgo.Record) (err error
 		p.client.Produce(ctx, &records[i], func(r *kgo.Record, err error) { answers <- kgo.ProduceResult{Record: r, Err: err} })
 	}
 	p.roster.Submit(ctx, p.client)
-	_ = p.client.Flush(ctx) // the answers tell
+	// Once a flush ends, batches linger again, and ctx does not fail them there.
+	_ = p.client.Flush(context.WithoutCancel(ctx)) // the answers tell
 	for range records {
 		if answer := <-answers; answer.Err != nil && err == nil {
 			err = fmt.Errorf("topic %s: %w", answer.Record.Topic, answer.Err)
