@@ -1,8 +1,6 @@
 package integration
 
 import (
-	"context"
-	"log/slog"
 	"maps"
 	"slices"
 	"strconv"
@@ -16,7 +14,6 @@ import (
 	"github.com/outboxrelay/outbox-relay/integration/rig"
 	"github.com/outboxrelay/outbox-relay/integration/servers"
 	"github.com/outboxrelay/outbox-relay/internal/enlist"
-	"github.com/outboxrelay/outbox-relay/relay"
 )
 
 // enlister is a transactional producer for one topic of three partitions.
@@ -123,19 +120,12 @@ func TestRelayEnlistsWhereSeveralBrokersLead(t *testing.T) {
 			k = rig.KafkaAt(t, rig.StartKafka(t, servers.KafkaOptions{Brokers: brokers}).Seeds())
 		}
 		s, requests := newScene(t, rig.NewOutbox(t), requireProtocol(t, k, 2)), new(enlistings)
-		embedded, err := relay.New(rig.Connect(t, s.DB.URL).Pool, relay.Config{
-			Brokers: k.Seeds, KafkaOptions: []kgo.Opt{kgo.WithHooks(requests)}, Logger: slog.New(slog.DiscardHandler),
-		})
-		require.NoError(t, err)
-		ctx, stop := context.WithCancel(t.Context())
-		ended := make(chan error, 1)
-		go func() { ended <- embedded.Run(ctx) }()
+		_, stop := embed(t, s.DB, k, kgo.WithHooks(requests))
 		for range 2 {
 			s.Run(4, 100)
 			s.verify()
 		}
 		stop()
-		require.NoError(t, <-ended)
 		require.Equal(t, want, requests.Load() > 0, "on %d brokers", brokers)
 	}
 }

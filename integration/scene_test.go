@@ -2,15 +2,18 @@ package integration
 
 import (
 	"context"
+	"log/slog"
 	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/outboxrelay/outbox-relay/integration/proxy"
 	"github.com/outboxrelay/outbox-relay/integration/rig"
 	"github.com/outboxrelay/outbox-relay/integration/servers"
+	"github.com/outboxrelay/outbox-relay/relay"
 )
 
 // The relay's log messages that tests wait for.
@@ -70,6 +73,19 @@ func inBothScenes(t *testing.T, test func(*testing.T, *scene)) {
 }
 
 func (s *scene) relay() *rig.Relay { return rig.StartRelay(s.t, rig.Env(s.DB.URL, s.kafka.Seeds)) }
+
+// embed runs a relay in the test's own process.
+func embed(t *testing.T, db *rig.Database, k *rig.Kafka, options ...kgo.Opt) (_ *relay.Relay, stop func()) {
+	embedded, err := relay.New(rig.Connect(t, db.URL).Pool, relay.Config{Brokers: k.Seeds, KafkaOptions: options, Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan error, 1)
+	go func() { ended <- embedded.Run(ctx) }()
+	return embedded, func() {
+		cancel()
+		require.NoError(t, <-ended)
+	}
+}
 
 // proxiedRelay starts a relay that reaches Kafka through a proxy of its own.
 func (s *scene) proxiedRelay() (*rig.Relay, *proxy.Kafka) {

@@ -52,7 +52,7 @@ func (d *doctor) holder(ctx context.Context, at kadm.ListedOffset) (who, remedy 
 		who = fmt.Sprintf("a transaction of %s (producer %d), open for %s", owner.TxnID, owner.ProducerID,
 			time.Since(time.UnixMilli(owner.StartTimestamp)).Round(time.Second))
 		timeout := time.Duration(owner.TimeoutMillis) * time.Millisecond
-		if strings.HasPrefix(owner.TxnID, kafka.CheckpointTopic(d.name())+".") {
+		if d.isOurs(owner) {
 			return who, fmt.Sprintf("It is this outbox's own: a very large one, or that of a relay or replay that died. The next to start aborts it, and Kafka does after %s.", timeout)
 		}
 		return who, fmt.Sprintf("Have that producer finish, or restart it. Kafka aborts the transaction after %s.", timeout)
@@ -66,8 +66,16 @@ func (d *doctor) holder(ctx context.Context, at kadm.ListedOffset) (who, remedy 
 	if owner.TxnID == "" {
 		who = fmt.Sprintf("a transaction of producer %d that is hanging, unless its transactional id is hidden from this principal", producer.ProducerID)
 	}
-	return who, fmt.Sprintf("Confirm with \"kafka-transactions.sh find-hanging\", then run: kafka-transactions.sh --bootstrap-server %s:%d abort --topic %s --partition %d --start-offset %d",
+	var caution string
+	if d.isOurs(owner) {
+		caution = `It may have committed, so once it is aborted run "relay verify", and replay what that finds lost. `
+	}
+	return who, caution + fmt.Sprintf("Confirm with \"kafka-transactions.sh find-hanging\", then run: kafka-transactions.sh --bootstrap-server %s:%d abort --topic %s --partition %d --start-offset %d",
 		d.brokers[0].Host, d.brokers[0].Port, at.Topic, at.Partition, at.Offset)
+}
+
+func (d *doctor) isOurs(owner kadm.DescribedTransaction) bool {
+	return strings.HasPrefix(owner.TxnID, kafka.CheckpointTopic(d.name())+".")
 }
 
 func (d *doctor) producerAt(ctx context.Context, at kadm.ListedOffset) (producer kadm.DescribedProducer, open bool, err error) {

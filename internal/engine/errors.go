@@ -11,6 +11,7 @@ var (
 	ErrHistoryChanged = errors.New("the database server or its history has changed")
 	ErrFenced         = errors.New("another producer has taken this relay's transactional id")
 	ErrTooSlow        = errors.New("a Kafka transaction was still being sent at its timeout")
+	ErrNoLeader       = errors.New("a Kafka partition has no leader")
 	// ErrRestart is no failure: the next session starts with what this one has learnt.
 	ErrRestart       = errors.New("a new Kafka session is needed")
 	ErrParkedChanged = fmt.Errorf("%w: an operator changed the parked transactions", ErrRestart)

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/google/uuid"
@@ -30,6 +32,11 @@ func (t *term) publish(ctx context.Context, w *window) error {
 		}
 	}
 	free, held, err := t.sift(ctx, Ring, w.transactions, nil)
+	if errors.Is(err, ErrNoLeader) {
+		// From 4.3 on, Kafka writes no marker to a partition without a leader, and the next
+		// one there decides. So in an outage an abort can take committed records with it.
+		return cmp.Or(t.commitOpen(ctx), err)
+	}
 	if err != nil {
 		return err
 	}

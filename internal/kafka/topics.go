@@ -5,12 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/outboxrelay/outbox-relay/internal/cursor"
+	"github.com/outboxrelay/outbox-relay/internal/engine"
 )
 
 // creationWait is how long a topic may stay unknown while no other appears.
@@ -21,6 +25,7 @@ const creationWait = 1500 * time.Millisecond
 type topic struct {
 	name       string
 	partitions int32
+	leaderless []int32
 	refusal    string
 	checked    time.Time
 	batchLimit int32   // 0 until the first record
@@ -28,6 +33,19 @@ type topic struct {
 }
 
 func (t *topic) refuses(e *cursor.Event) bool { return t.refusal != "" || e.Partition >= t.partitions }
+
+// stranded reports whether an event's partition has no leader.
+func (t *topic) stranded(e *cursor.Event) bool {
+	switch {
+	case len(t.leaderless) == 0:
+		return false
+	case e.Partition >= 0:
+		return slices.Contains(t.leaderless, e.Partition)
+	case e.Key != nil:
+		return slices.Contains(t.leaderless, int32(byKey.Partition(&kgo.Record{Key: e.Key}, int(t.partitions))))
+	}
+	return len(t.leaderless) == int(t.partitions)
+}
 
 func (s *session) topic(name string) *topic {
 	if s.lastTopic == nil || s.lastTopic.name != name {
@@ -39,16 +57,30 @@ func (s *session) topic(name string) *topic {
 	return s.lastTopic
 }
 
-// LookUp implements [engine.Session]. It finds missing topics and partitions before a transaction has to fail on them.
+// LookUp implements [engine.Session]. It finds missing topics, partitions and leaders before a transaction has to fail on them.
 func (s *session) LookUp(ctx context.Context, events iter.Seq[*cursor.Event]) error {
-	refusals := s.broker.refusals
-	var names []string
+	stale := map[string]bool{}
 	for e := range events {
-		if t := s.topic(e.Topic); t.checked.IsZero() || t.refuses(e) && !refusals.fresh(t.checked) {
-			t.checked = time.Now()
-			names = append(names, t.name)
+		if t := s.topic(e.Topic); t.checked.IsZero() || t.stranded(e) || t.refuses(e) && !s.broker.refusals.fresh(t.checked) {
+			t.checked, stale[t.name] = time.Now(), true
 		}
 	}
+	if len(stale) == 0 {
+		return nil
+	}
+	if err := s.describe(ctx, slices.Collect(maps.Keys(stale))); err != nil {
+		return err
+	}
+	for e := range events {
+		if t := s.topic(e.Topic); t.stranded(e) {
+			return fmt.Errorf("%w: topic %q, partitions %v", engine.ErrNoLeader, t.name, t.leaderless[:min(len(t.leaderless), 10)])
+		}
+	}
+	return nil
+}
+
+func (s *session) describe(ctx context.Context, names []string) error {
+	refusals := s.broker.refusals
 	for progress := time.Now(); len(names) > 0; {
 		var response *kmsg.MetadataResponse
 		err := s.client.within(ctx, requestTimeout, func(ctx context.Context) (err error) {
@@ -64,6 +96,12 @@ func (s *session) LookUp(ctx context.Context, events iter.Seq[*cursor.Event]) er
 		for _, answer := range response.Topics {
 			t := s.topic(*answer.Topic)
 			t.partitions, t.refusal, t.checked = int32(len(answer.Partitions)), "", time.Now()
+			t.leaderless = t.leaderless[:0]
+			for _, partition := range answer.Partitions {
+				if partition.Leader < 0 {
+					t.leaderless = append(t.leaderless, partition.Partition)
+				}
+			}
 			switch err := kerr.ErrorForCode(answer.ErrorCode); {
 			case err == nil:
 				progress = time.Now()

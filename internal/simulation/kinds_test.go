@@ -24,6 +24,7 @@ var (
 	meddling       = required("operator acts between two steps")
 	postgresOutage = required("Postgres outage")
 	kafkaOutage    = required("Kafka outage")
+	noLeader       = required("partition without a leader, in mid-transaction")
 
 	failover          = required("failover")
 	hiddenFailover    = required("failover behind a pooler")

@@ -1,0 +1,120 @@
+package integration
+
+import (
+	"context"
+	"encoding/binary"
+	"net"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/outboxrelay/outbox-relay/integration/rig"
+	"github.com/outboxrelay/outbox-relay/integration/servers"
+)
+
+// From 4.3 on, Kafka leaves out the marker of a partition that has no leader. The
+// committed records then share the fate of the next transaction that writes there.
+func TestAnOutageAbortsNothingWhereAMarkerIsMissing(t *testing.T) {
+	t.Parallel()
+	cluster := rig.StartKafka(t, servers.KafkaOptions{Brokers: 3, Properties: map[string]string{
+		"broker.session.timeout.ms": "3000", "broker.heartbeat.interval.ms": "500",
+	}})
+	k := rig.KafkaAt(t, cluster.Seeds())
+	unmarked, offline := unreplicatedTopic(t, k, 1), unreplicatedTopic(t, k, 2)
+	w := rig.NewWorkload(t, rig.NewOutbox(t), unmarked, offline)
+	records := func() (end, stable int64) {
+		ends, _ := k.Admin.ListEndOffsets(t.Context(), unmarked)
+		stables, _ := k.Admin.ListCommittedOffsets(t.Context(), unmarked)
+		return ends[unmarked][0].Offset, stables[unmarked][0].Offset
+	}
+
+	var armed atomic.Bool
+	embedded, stop := embed(t, w.DB, k, kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return beforeEndTxn{conn, func() {
+			if armed.Swap(false) {
+				cluster.Brokers[1].Kill()
+			}
+		}}, err
+	}))
+	rig.Eventually(t, "the relay to lead", func() bool { return embedded.Stats().Ready })
+	armed.Store(true)
+	w.Commit("key", 5, unmarked)
+	w.DB.AwaitMirror()
+	stop()
+	id := rig.Value[string](w.DB, "SELECT concat_ws('.', 'outbox-relay', name, identity) FROM outbox.state")
+	rig.Eventually(t, "the coordinator to be done", func() bool {
+		described, _ := k.Admin.DescribeTransactions(t.Context(), id)
+		return strings.HasPrefix(described[id].State, "Complete")
+	})
+
+	require.NoError(t, cluster.Brokers[1].Start(t.Context()))
+	awaitReplicas(t, k)
+	end, stable := records()
+	require.Equal(t, [2]int64{5, 0}, [2]int64{end, stable}, "the marker is missing")
+	require.Contains(t, rig.Run(t, rig.Env(w.DB.URL, k.Seeds), "doctor", "--wait=1s").Stdout, "It may have committed")
+
+	cluster.Brokers[2].Stop()
+	for range 40 { // more than the first read takes
+		w.Commit("key", 10, unmarked)
+	}
+	w.Commit("key", 2, unmarked, offline)
+	daemon := rig.StartRelay(t, rig.Env(w.DB.URL, k.Seeds))
+	daemon.WaitLog(cannotPublish)
+	rig.Eventually(t, "a marker", func() bool {
+		_, stable := records()
+		return stable > 0
+	})
+	require.NoError(t, cluster.Brokers[2].Start(t.Context()))
+	require.Equal(t, 407, w.Verify(k).Events)
+	require.Contains(t, daemon.Log(), "has no leader")
+}
+
+// unreplicatedTopic has one partition, on one broker.
+func unreplicatedTopic(t *testing.T, k *rig.Kafka, broker int32) string {
+	request := kmsg.NewPtrCreateTopicsRequest()
+	request.Topics = []kmsg.CreateTopicsRequestTopic{{
+		Topic: k.TopicName(), NumPartitions: -1, ReplicationFactor: -1,
+		ReplicaAssignment: []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{broker}}},
+		Configs:           []kmsg.CreateTopicsRequestTopicConfig{{Name: "min.insync.replicas", Value: new("1")}},
+	}}
+	response, err := request.RequestWith(t.Context(), k.Client())
+	require.NoError(t, err)
+	require.Zero(t, response.Topics[0].ErrorCode)
+	return request.Topics[0].Topic
+}
+
+func awaitReplicas(t *testing.T, k *rig.Kafka) {
+	client := k.Client()
+	rig.Eventually(t, "all replicas to be in sync", func() bool {
+		metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(t.Context(), client)
+		if err != nil {
+			return false
+		}
+		for _, topic := range metadata.Topics {
+			for _, partition := range topic.Partitions {
+				if partition.Leader < 0 || len(partition.ISR) < len(partition.Replicas) {
+					return false
+				}
+			}
+		}
+		return true
+	})
+}
+
+// beforeEndTxn is a connection to a broker that calls a function before it sends that request.
+type beforeEndTxn struct {
+	net.Conn
+	call func()
+}
+
+func (c beforeEndTxn) Write(frame []byte) (int, error) {
+	if kmsg.Key(binary.BigEndian.Uint16(frame[4:])) == kmsg.EndTxn {
+		c.call()
+	}
+	return c.Conn.Write(frame)
+}
