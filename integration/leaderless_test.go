@@ -41,11 +41,12 @@ func TestAnOutageAbortsNothingWhereAMarkerIsMissing(t *testing.T) {
 			}
 		}}, err
 	}))
-	rig.Eventually(t, "the relay to lead", func() bool { return embedded.Stats().Ready })
+	defer stop()
+	w.Commit("key", 2, unmarked, offline) // the session has seen both with a leader
+	w.Verify(k)
 	armed.Store(true)
 	w.Commit("key", 5, unmarked)
 	w.DB.AwaitMirror()
-	stop()
 	id := rig.Value[string](w.DB, "SELECT concat_ws('.', 'outbox-relay', name, identity) FROM outbox.state")
 	rig.Eventually(t, "the coordinator to be done", func() bool {
 		described, _ := k.Admin.DescribeTransactions(t.Context(), id)
@@ -55,23 +56,24 @@ func TestAnOutageAbortsNothingWhereAMarkerIsMissing(t *testing.T) {
 	require.NoError(t, cluster.Brokers[1].Start(t.Context()))
 	awaitReplicas(t, k)
 	end, stable := records()
-	require.Equal(t, [2]int64{5, 0}, [2]int64{end, stable}, "the marker is missing")
+	require.EqualValues(t, 5, end-stable, "the marker is missing")
 	require.Contains(t, rig.Run(t, rig.Env(w.DB.URL, k.Seeds), "doctor", "--wait=1s").Stdout, "It may have committed")
 
 	cluster.Brokers[2].Stop()
-	for range 40 { // more than the first read takes
+	w.DB.Exec("SELECT outbox.enqueue(topic, 'other', '') FROM unnest(ARRAY[$1, 'missing']) AS topic", offline)
+	w.DB.Await("parking, which needs no leader", "EXISTS (SELECT FROM outbox.parked_events)")
+	w.DB.Exec("SELECT outbox.configure(paused => true)")
+	rig.Eventually(t, "the pause", func() bool { return embedded.Stats().Activity == "paused" })
+	for range 100 { // more than one read takes
 		w.Commit("key", 10, unmarked)
 	}
 	w.Commit("key", 2, unmarked, offline)
-	daemon := rig.StartRelay(t, rig.Env(w.DB.URL, k.Seeds))
-	daemon.WaitLog(cannotPublish)
-	rig.Eventually(t, "a marker", func() bool {
-		_, stable := records()
-		return stable > 0
-	})
+	w.DB.Exec("SELECT outbox.configure(paused => false)")
+	rig.Eventually(t, "the relay to meet the outage", func() bool { return strings.Contains(embedded.Stats().Fault, "has no leader") })
+	require.Zero(t, embedded.Stats().Aborts)
+
 	require.NoError(t, cluster.Brokers[2].Start(t.Context()))
-	require.Equal(t, 407, w.Verify(k).Events)
-	require.Contains(t, daemon.Log(), "has no leader")
+	require.Equal(t, 1009, w.Verify(k).Events)
 }
 
 // unreplicatedTopic has one partition, on one broker.

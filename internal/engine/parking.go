@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"hash/maphash"
 	"iter"
 	"time"
@@ -92,6 +93,7 @@ func (t *term) refusal(ctx context.Context, table Table, transaction *cursor.Tra
 	if reason, err = t.outlasts(ctx, table, transaction.LastID, lastReason); reason != "" || err != nil {
 		return reason, 0, err
 	}
+	var stranded error // no reason to wait, if the transaction is to be parked anyway
 	err = t.pages(ctx, table, transaction, func(rows []cursor.Event) (more bool, err error) {
 		if transaction.Rows == nil {
 			err = t.session.LookUp(ctx, eventsOf(&[]cursor.Transaction{{Rows: rows}}))
@@ -100,9 +102,15 @@ func (t *term) refusal(ctx context.Context, table Table, transaction *cursor.Tra
 			if size = rows[i].Size; !rows[i].Erased() {
 				reason, err = t.session.Refusal(ctx, &rows[i], earlier)
 			}
+			if errors.Is(err, ErrNoLeader) {
+				stranded, err = err, nil
+			}
 		}
 		return reason == "", err
 	})
+	if reason == "" && err == nil {
+		err = stranded
+	}
 	return reason, size, err
 }
 

@@ -199,10 +199,10 @@ type Session interface {
 	LastCheckpoint(ctx context.Context) (*cursor.Checkpoint, error)
 
 	// LookUp prepares Refusal for these events, with one request for all their topics.
-	// It fails with [ErrNoLeader] if it knows that one of them cannot be sent now.
 	LookUp(ctx context.Context, events iter.Seq[*cursor.Event]) error
 	// Refusal says why Kafka will not take an event, or "" if no cause is known.
 	// earlier yields the events that are to be sent before it.
+	// It fails with [ErrNoLeader] if it knows that the event cannot be sent for now.
 	Refusal(ctx context.Context, event *cursor.Event, earlier iter.Seq[*cursor.Event]) (string, error)
 	// Recheck makes Refusal ask Kafka again.
 	Recheck()

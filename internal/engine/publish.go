@@ -32,9 +32,9 @@ func (t *term) publish(ctx context.Context, w *window) error {
 		}
 	}
 	free, held, err := t.sift(ctx, Ring, w.transactions, nil)
-	if errors.Is(err, ErrNoLeader) {
+	if errors.Is(err, ErrNoLeader) || errors.Is(err, ErrRestart) {
 		// From 4.3 on, Kafka writes no marker to a partition without a leader, and the next
-		// one there decides. So in an outage an abort can take committed records with it.
+		// one there decides. So an abort can take committed records with it.
 		return cmp.Or(t.commitOpen(ctx), err)
 	}
 	if err != nil {

@@ -28,6 +28,8 @@ func (s *session) Refusal(ctx context.Context, e *cursor.Event, earlier iter.Seq
 		return t.refusal, nil
 	case t.refuses(e):
 		return fmt.Sprintf("the topic %q has no partition %d", t.name, e.Partition), nil
+	case t.stranded(e):
+		return "", fmt.Errorf("%w: topic %q, partitions %v", engine.ErrNoLeader, t.name, t.leaderless[:min(len(t.leaderless), 10)])
 	case t.doubts == nil && e.Size <= surelyFits:
 		return "", nil
 	}

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -15,6 +16,8 @@ const (
 	brokerRetryStep = 20 * time.Millisecond
 	// shortestNap is about what it costs to sleep at all.
 	shortestNap = 100 * time.Microsecond
+	// troubledCommit may have waited for a broker to be given up, so partitions may have lost their leaders.
+	troubledCommit = time.Second
 )
 
 // Rest implements [engine.Session].
@@ -22,15 +25,14 @@ const (
 // Kafka answers a commit before it has written the markers. A transaction that
 // starts meanwhile is put off for a whole brokerRetryStep, so it is quicker to
 // ask the coordinator when it is done. Asking too soon takes its time from the
-// markers. This only saves time, so an answer that does not help ends the wait.
+// markers. An answer that does not help ends the wait.
 func (s *session) Rest(ctx context.Context) error {
 	if s.id == "" {
 		return nil
 	}
 	request := kmsg.NewPtrDescribeTransactionsRequest()
 	request.TransactionalIDs = []string{s.id}
-	// A request that is cancelled costs its connection, so it gets longer than any round trip.
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	ctx, cancel := context.WithTimeoutCause(ctx, silenceLimit, errSilent)
 	defer cancel()
 	// Markers take the paths that the commit took. With replicas, a first answer
 	// can be no however late it is asked, which alone would only ever lengthen the pause.
@@ -40,12 +42,20 @@ func (s *session) Rest(ctx context.Context) error {
 			nap.For(pause)
 		}
 		response, err := request.RequestWith(ctx, s.client)
-		if err != nil || len(response.TransactionStates) != 1 || !strings.HasPrefix(response.TransactionStates[0].State, "Prepare") ||
-			time.Since(began) >= 5*brokerRetryStep {
+		if err != nil || len(response.TransactionStates) != 1 || !strings.HasPrefix(response.TransactionStates[0].State, "Prepare") {
 			s.markerTime.learn(tries)
-			return nil
+			break
 		}
 	}
+	if errors.Is(context.Cause(ctx), errSilent) {
+		return s.explain(errSilent)
+	}
+	if s.commitTook+time.Since(began) >= troubledCommit {
+		for _, t := range s.topics {
+			t.checked = time.Time{}
+		}
+	}
+	return nil
 }
 
 // markerTime is how long after a commit it is worth asking. It settles where two first answers of three are yes.
@@ -55,7 +65,7 @@ func (m markerTime) pause(tries int) time.Duration {
 	if tries == 0 {
 		return time.Duration(m)
 	}
-	return min(time.Duration(tries)*shortestNap+time.Duration(m)/8, brokerRetryStep/8)
+	return min(time.Duration(tries)*shortestNap+time.Duration(m)/8, brokerRetryStep)
 }
 
 func (m *markerTime) learn(tries int) {

@@ -14,7 +14,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/outboxrelay/outbox-relay/internal/cursor"
-	"github.com/outboxrelay/outbox-relay/internal/engine"
 )
 
 // creationWait is how long a topic may stay unknown while no other appears.
@@ -68,15 +67,7 @@ func (s *session) LookUp(ctx context.Context, events iter.Seq[*cursor.Event]) er
 	if len(stale) == 0 {
 		return nil
 	}
-	if err := s.describe(ctx, slices.Collect(maps.Keys(stale))); err != nil {
-		return err
-	}
-	for e := range events {
-		if t := s.topic(e.Topic); t.stranded(e) {
-			return fmt.Errorf("%w: topic %q, partitions %v", engine.ErrNoLeader, t.name, t.leaderless[:min(len(t.leaderless), 10)])
-		}
-	}
-	return nil
+	return s.describe(ctx, slices.Collect(maps.Keys(stale)))
 }
 
 func (s *session) describe(ctx context.Context, names []string) error {

@@ -125,10 +125,6 @@ func (s *session) LastCheckpoint(ctx context.Context) (found *cursor.Checkpoint,
 
 // LookUp, like the real one, believes for good that a topic takes an event, and for a while that it does not.
 func (s *session) LookUp(ctx context.Context, events iter.Seq[*cursor.Event]) error {
-	if !s.calm && len(s.open)+len(s.buffered)+len(s.dispatched) > 0 && s.chance(s.mishapRate) {
-		s.count(noLeader)
-		return engine.ErrNoLeader
-	}
 	var topics []string
 	for e := range events {
 		if v, known := s.verdicts[e.Topic]; !known || v.refusal(e) != "" && time.Now().After(v.freshTill) {
@@ -152,6 +148,9 @@ func (s *session) Refusal(_ context.Context, e *cursor.Event, _ iter.Seq[*cursor
 	reason := s.verdicts[e.Topic].refusal(e)
 	if reason != "" {
 		s.transactionOf(e).refused = true
+	} else if !s.calm && len(s.open)+len(s.buffered)+len(s.dispatched) > 0 && s.chance(s.mishapRate/4) {
+		s.count(noLeader)
+		return "", engine.ErrNoLeader
 	}
 	return reason, nil
 }
