@@ -12,8 +12,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/outboxrelay/outbox-relay/integration/proxy"
 	"github.com/outboxrelay/outbox-relay/integration/rig"
 	"github.com/outboxrelay/outbox-relay/integration/servers"
+	"github.com/outboxrelay/outbox-relay/relay"
 )
 
 // From 4.3 on, Kafka leaves out the marker of a partition that has no leader. The
@@ -62,11 +64,7 @@ func TestAnOutageAbortsNothingWhereAMarkerIsMissing(t *testing.T) {
 	cluster.Brokers[2].Stop()
 	w.DB.Exec("SELECT outbox.enqueue(topic, 'other', '') FROM unnest(ARRAY[$1, 'missing']) AS topic", offline)
 	w.DB.Await("parking, which needs no leader", "EXISTS (SELECT FROM outbox.parked_events)")
-	w.DB.Exec("SELECT outbox.configure(paused => true)")
-	rig.Eventually(t, "the pause", func() bool { return embedded.Stats().Activity == "paused" })
-	for range 100 { // more than one read takes
-		w.Commit("key", 10, unmarked)
-	}
+	pauseWithBacklog(t, embedded, w, unmarked)
 	w.Commit("key", 2, unmarked, offline)
 	w.DB.Exec("SELECT outbox.configure(paused => false)")
 	rig.Eventually(t, "the relay to meet the outage", func() bool { return strings.Contains(embedded.Stats().Fault, "has no leader") })
@@ -74,6 +72,48 @@ func TestAnOutageAbortsNothingWhereAMarkerIsMissing(t *testing.T) {
 
 	require.NoError(t, cluster.Brokers[2].Start(t.Context()))
 	require.Equal(t, 1009, w.Verify(k).Events)
+}
+
+func TestARestartForALargerEventAbortsNothing(t *testing.T) {
+	t.Parallel()
+	k := rig.SharedKafka(t)
+	topic := k.Topic(1, "max.message.bytes=3000000")
+	w := rig.NewWorkload(t, rig.NewOutbox(t), topic)
+	s := &scene{w, t, k}
+	embedded, stop := embed(t, w.DB, k)
+	defer stop()
+	pauseWithBacklog(t, embedded, w, topic)
+	w.DB.Exec("SELECT outbox.configure(max_event_bytes => 2000000)")
+	w.DB.Exec("SELECT outbox.enqueue($1, 'large', repeat('x', 1500000))", topic)
+	before := s.lease()
+	w.DB.Exec("SELECT outbox.configure(paused => false)")
+
+	w.DB.AwaitMirror()
+	require.Len(t, k.Collect(topic).Drain(), 1001)
+	require.NotEqual(t, before, s.lease(), "the relay has restarted")
+	require.Zero(t, embedded.Stats().Aborts)
+}
+
+func TestSilenceAboutTheMarkersEndsTheSession(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.NewOutbox(t), rig.SharedKafka(t))
+	daemon, p := s.proxiedRelay()
+	daemon.WaitLog(leading)
+	caught, release := trap(t, p, kmsg.DescribeTransactions, proxy.Pass)
+	s.Commit("key", 3)
+	caught()
+	daemon.WaitLog(cannotPublish)
+	release()
+	s.verifyFlowing()
+}
+
+// pauseWithBacklog leaves more than one read takes, so that a Kafka transaction is open when the relay meets what follows.
+func pauseWithBacklog(t *testing.T, embedded *relay.Relay, w *rig.Workload, topic string) {
+	w.DB.Exec("SELECT outbox.configure(paused => true)")
+	rig.Eventually(t, "the pause", func() bool { return embedded.Stats().Activity == "paused" })
+	for range 100 {
+		w.Commit("key", 10, topic)
+	}
 }
 
 // unreplicatedTopic has one partition, on one broker.
